@@ -1,0 +1,269 @@
+//! A TOML file whose every value knows where it stands, so that any mistake can name file, line and key.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use toml::de::{DeTable, DeValue};
+
+/// A mistake in a config or format file, worded for the person who wrote the file.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct DocumentError(String);
+
+impl DocumentError {
+    pub fn new(file: impl Display, problem: impl Display) -> Self {
+        DocumentError(format!("{file}: {problem}"))
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, DocumentError>;
+
+/// A value of a TOML file.
+#[derive(Clone, Debug)]
+pub struct Node {
+    key: String,
+    origin: Origin,
+    content: Content,
+}
+
+#[derive(Clone, Debug)]
+enum Origin {
+    File { name: Arc<str>, text: Arc<str>, at: usize },
+    Override { typed: Arc<str> },
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    Text(String),
+    Integer(i128),
+    Float(f64),
+    Boolean(bool),
+    Datetime(String),
+    List(Vec<Node>),
+    Table(Vec<(String, Node)>),
+}
+
+impl Node {
+    /// `file` is the name that errors give.
+    pub fn parse(file: &str, text: &str) -> Result<Node> {
+        let (name, text): (Arc<str>, Arc<str>) = (file.into(), text.into());
+        let origin = |at| Origin::File { name: name.clone(), text: text.clone(), at };
+        match DeTable::parse(&text) {
+            Ok(table) => Node::convert(String::new(), &DeValue::Table(table.into_inner()), 0, &origin),
+            Err(error) => Err(origin(error.span().map_or(0, |span| span.start)).error("", error.message())),
+        }
+    }
+
+    fn convert(key: String, value: &DeValue, at: usize, origin: &dyn Fn(usize) -> Origin) -> Result<Node> {
+        let out_of_range = || origin(at).error(&key, "the number is out of range");
+        let content = match value {
+            DeValue::String(text) => Content::Text(text.to_string()),
+            DeValue::Integer(n) => {
+                Content::Integer(i128::from_str_radix(n.as_str(), n.radix()).map_err(|_| out_of_range())?)
+            }
+            DeValue::Float(n) => Content::Float(n.as_str().parse().map_err(|_| out_of_range())?),
+            DeValue::Boolean(flag) => Content::Boolean(*flag),
+            DeValue::Datetime(time) => Content::Datetime(time.to_string()),
+            DeValue::Array(items) => Content::List(
+                (items.iter().enumerate())
+                    .map(|(i, item)| Node::convert(format!("{key}[{i}]"), item.get_ref(), item.span().start, origin))
+                    .collect::<Result<_>>()?,
+            ),
+            DeValue::Table(table) => Content::Table(
+                (table.iter())
+                    .map(|(name, item)| {
+                        let node = Node::convert(join(&key, name.get_ref()), item.get_ref(), name.span().start, origin);
+                        Ok((name.get_ref().to_string(), node?))
+                    })
+                    .collect::<Result<_>>()?,
+            ),
+        };
+        Ok(Node { origin: origin(at), key, content })
+    }
+
+    /// Sets a dotted key. What is not a TOML value is taken as text, so a shell needs no second pair of quotes.
+    pub fn set(&mut self, dotted_key: &str, typed: &str) -> Result<()> {
+        let origin = Origin::Override { typed: typed.into() };
+        let mut node = self;
+        for name in dotted_key.split('.').map(str::trim) {
+            let key = join(&node.key, name);
+            let Content::Table(entries) = &mut node.content else {
+                return Err(origin.error(dotted_key, format_args!("{} is not a table", node.key)));
+            };
+            let index = entries.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+                entries.push((name.into(), Node { key, origin: origin.clone(), content: Content::Table(Vec::new()) }));
+                entries.len() - 1
+            });
+            node = &mut entries[index].1;
+        }
+        let key = node.key.clone();
+        *node = match DeValue::parse(typed) {
+            Ok(value) => Node::convert(key, value.get_ref(), 0, &|_| origin.clone())?,
+            Err(_) => Node { key, origin, content: Content::Text(typed.into()) },
+        };
+        Ok(())
+    }
+
+    pub fn error(&self, problem: impl Display) -> DocumentError {
+        self.origin.error(&self.key, problem)
+    }
+
+    /// An error that quotes the value.
+    pub fn expected(&self, what: impl Display) -> DocumentError {
+        let found = match &self.content {
+            Content::Text(text) if may_be_secret(&self.key) || may_be_secret(text) => "other text".into(),
+            Content::Text(text) => format!("{text:?}"),
+            Content::Integer(n) => n.to_string(),
+            Content::Float(n) => format!("{n:?}"),
+            Content::Boolean(flag) => flag.to_string(),
+            Content::Datetime(time) => time.clone(),
+            Content::List(_) => "a list".into(),
+            Content::Table(_) => "a table".into(),
+        };
+        self.error(format_args!("expected {what}, found {found}"))
+    }
+
+    pub fn entries(&self) -> Result<&[(String, Node)]> {
+        match &self.content {
+            Content::Table(entries) => Ok(entries),
+            _ => Err(self.expected("a table")),
+        }
+    }
+
+    /// Checks that this is a table with no other keys.
+    pub fn allow(&self, keys: &[&str]) -> Result<()> {
+        match self.entries()?.iter().find(|(name, _)| !keys.contains(&name.as_str())) {
+            Some((name, node)) => Err(node.error(format_args!("unknown key; {}", suggest(name, keys)))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let Content::Table(entries) = &self.content else { return None };
+        entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    pub fn require(&self, key: &str) -> Result<&Node> {
+        self.entries()?;
+        self.get(key).ok_or_else(|| self.error(format_args!("the key `{key}` is missing")))
+    }
+
+    /// Reads a key if it is there.
+    pub fn optional<'a, T>(&'a self, key: &str, read: impl FnOnce(&'a Node) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).map(read).transpose()
+    }
+
+    /// The items of a list. A single value stands for a list of one.
+    pub fn items(&self) -> &[Node] {
+        match &self.content {
+            Content::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    pub(crate) fn is_table(&self) -> bool {
+        matches!(self.content, Content::Table(_))
+    }
+
+    pub fn text(&self) -> Result<&str> {
+        match (&self.content, &self.origin) {
+            (Content::Text(text), _) => Ok(text),
+            (Content::Integer(_) | Content::Float(_), Origin::Override { typed }) => Ok(typed),
+            _ => Err(self.expected("text in quotes")),
+        }
+    }
+
+    pub fn boolean(&self) -> Result<bool> {
+        match self.content {
+            Content::Boolean(flag) => Ok(flag),
+            _ => Err(self.expected("true or false")),
+        }
+    }
+
+    pub fn integer<T: TryFrom<i128> + PartialOrd + Display>(&self, range: std::ops::RangeInclusive<T>) -> Result<T> {
+        (self.as_integer().and_then(|n| T::try_from(n).ok()).filter(|n| range.contains(n)))
+            .ok_or_else(|| self.expected(format_args!("a whole number from {} to {}", range.start(), range.end())))
+    }
+
+    pub(crate) fn as_integer(&self) -> Option<i128> {
+        match self.content {
+            Content::Integer(n) => Some(n),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn number(&self) -> Result<f64> {
+        match self.content {
+            Content::Integer(n) => Ok(n as f64),
+            Content::Float(n) if n.is_finite() => Ok(n),
+            _ => Err(self.expected("a number")),
+        }
+    }
+
+    pub(crate) fn datetime(&self) -> Result<&str> {
+        match &self.content {
+            Content::Datetime(text) | Content::Text(text) => Ok(text),
+            _ => Err(self.expected("a date and time such as 1980-01-06T00:00:00Z")),
+        }
+    }
+
+    pub fn hex(&self) -> Result<Vec<u8>> {
+        let bytes = self.text().ok().and_then(|text| parse_hex(text).ok()).filter(|bytes| !bytes.is_empty());
+        bytes.ok_or_else(|| self.expected("hex bytes in quotes, such as \"AA 55\""))
+    }
+
+    /// One of some words, in any letter case.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+        let text = self.text().map_err(|_| self.expected(format_args!("one of {words:?}")))?;
+        (choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, choice)| *choice))
+            .ok_or_else(|| self.error(format_args!("unknown value {text:?}; {}", suggest(text, &words))))
+    }
+}
+
+impl Origin {
+    fn error(&self, key: &str, problem: impl Display) -> DocumentError {
+        let Origin::File { name, text, at } = self else {
+            return DocumentError(format!("--set {key}: {problem}"));
+        };
+        let index = text.as_bytes().iter().take(*at).filter(|&&byte| byte == b'\n').count();
+        let mut message = format!("{name}:{}: ", index + 1);
+        if !key.is_empty() {
+            message += &format!("{}: ", printable(key));
+        }
+        message += &problem.to_string();
+        let line = text.lines().nth(index).unwrap_or("").trim_start_matches('\u{feff}').trim();
+        if !line.is_empty() && !may_be_secret(key) && !may_be_secret(line) {
+            message += &format!("\n{:>5} | {}", index + 1, printable(line));
+        }
+        DocumentError(message)
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.chars().take(200).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// Errors reach logs, and people do put passwords where none is expected.
+fn may_be_secret(text: &str) -> bool {
+    let text = text.to_lowercase();
+    ["pass", "secret", "token", "header", "@"].iter().any(|word| text.contains(word))
+}
+
+fn join(parent: &str, name: &str) -> String {
+    if parent.is_empty() { name.into() } else { format!("{parent}.{name}") }
+}
+
+pub(crate) fn suggest(typed: &str, known: &[&str]) -> String {
+    let likeness = |word: &&str| strsim::jaro_winkler(&typed.to_lowercase(), &word.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(best) if likeness(best) > 0.8 || known.len() > 30 => format!("did you mean `{best}`?"),
+        _ => format!("expected one of: {}", known.join(", ")),
+    }
+}
+
+/// Hex as people paste it: any case, with or without white space, colons, commas and `0x`.
+pub fn parse_hex(text: &str) -> std::result::Result<Vec<u8>, hex::FromHexError> {
+    let words = text.split(|c: char| c.is_whitespace() || matches!(c, ':' | ',' | '\u{feff}'));
+    hex::decode(words.map(|word| word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word)).collect::<String>())
+}

@@ -1,0 +1,47 @@
+//! Why bytes were rejected.
+
+use serde::{Deserialize, Serialize};
+
+/// Dead letters store this by position, so new variants go last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fault {
+    #[error("no sync: these bytes do not start a frame")]
+    Sync,
+    #[error("impossible length")]
+    Length,
+    #[error("bad checksum")]
+    Checksum,
+    #[error("no stop bytes where the length says the frame ends")]
+    Stop,
+    #[error("incomplete frame: fewer bytes came than its length announces")]
+    Incomplete,
+    #[error("the frame is too short for its message")]
+    Short,
+    #[error("the time does not exist, or lies outside 1678 to 2261")]
+    Time,
+    #[error("the device id is null")]
+    Device,
+    #[error("data came before a login")]
+    Login,
+    #[error("too large")]
+    TooLarge,
+}
+
+impl Fault {
+    /// The `reason` of metrics and dead letters.
+    pub fn label(self) -> &'static str {
+        match self {
+            Fault::Sync => "sync",
+            Fault::Length => "length",
+            Fault::Checksum => "checksum",
+            Fault::Stop => "stop",
+            Fault::Incomplete => "incomplete",
+            Fault::Short => "short",
+            Fault::Time => "time",
+            Fault::Device => "device",
+            Fault::Login => "login",
+            Fault::TooLarge => "too_large",
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Named values and arrays.
+
+use std::ops::Range;
+
+use crate::document::{Node, Result};
+use crate::framing::MAX_FRAME_BYTES;
+use crate::json::write_json_string;
+use crate::value::{ByteOrder, Value, View};
+
+/// How many items an array has, or how many samples a frame.
+pub(crate) enum Count {
+    Fixed(usize),
+    Read(Box<Value>),
+    Rest,
+}
+
+impl Count {
+    pub fn parse(node: &Node, order: ByteOrder) -> Result<Count> {
+        match node.text() {
+            Ok(_) => node.choice(&[("rest", ())]).map(|()| Count::Rest),
+            Err(_) if node.is_table() => Ok(Count::Read(Box::new(Value::parse_whole(node, order, &[])?))),
+            Err(_) => Ok(Count::Fixed(node.integer(0..=MAX_FRAME_BYTES)?)),
+        }
+    }
+
+    /// The bytes of all items, or `None` if they do not fit.
+    #[inline]
+    pub fn locate(&self, view: View, at: isize, item_size: usize) -> Option<Range<usize>> {
+        let count = match self {
+            Count::Fixed(count) => *count,
+            Count::Read(value) => usize::try_from(value.integer(view)?).ok()?,
+            // Frames are at most 1 MiB, and a 32-bit division is much the cheaper one.
+            Count::Rest => (view.body_end.checked_sub(view.locate(at, 0)?.start)? as u32 / item_size as u32) as usize,
+        };
+        view.locate(at, count.checked_mul(item_size)?)
+    }
+}
+
+pub(crate) struct Field {
+    pub name: String,
+    /// `"name":`
+    pub json_key: Vec<u8>,
+    pub value: Value,
+    pub count: Option<Count>,
+}
+
+impl Field {
+    pub fn parse(name: &str, node: &Node, order: ByteOrder) -> Result<Field> {
+        let mut json_key = Vec::new();
+        write_json_string(&mut json_key, name);
+        json_key.push(b':');
+        Ok(Field {
+            name: name.into(),
+            json_key,
+            value: Value::parse(node, order, &["count"])?,
+            count: node.optional("count", |n| Count::parse(n, order))?,
+        })
+    }
+
+    #[inline]
+    pub fn locate(&self, view: View) -> Option<Range<usize>> {
+        match &self.count {
+            Some(count) => count.locate(view, self.value.at, self.value.size),
+            None => view.locate(self.value.at, self.value.size),
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! One value in a frame: where it is, and how its bytes become a number or text.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use crate::document::{Node, Result};
+use crate::framing::MAX_FRAME_BYTES;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ByteOrder {
+    Big,
+    Little,
+}
+
+impl ByteOrder {
+    pub fn of(node: &Node, inherited: ByteOrder) -> Result<ByteOrder> {
+        let choices = [("big", ByteOrder::Big), ("little", ByteOrder::Little)];
+        Ok(node.optional("byte_order", |n| n.choice(&choices))?.unwrap_or(inherited))
+    }
+
+    #[inline]
+    pub fn read(self, bytes: &[u8]) -> u64 {
+        let big = match *bytes {
+            [a] => return a.into(),
+            [a, b] => u16::from_be_bytes([a, b]).into(),
+            [a, b, c, d] => u32::from_be_bytes([a, b, c, d]).into(),
+            [a, b, c, d, e, f, g, h] => u64::from_be_bytes([a, b, c, d, e, f, g, h]),
+            _ => bytes.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)),
+        };
+        match self {
+            ByteOrder::Big => big,
+            ByteOrder::Little => big.swap_bytes().wrapping_shr(64 - 8 * bytes.len() as u32),
+        }
+    }
+
+    pub fn write(self, number: u64, size: usize, out: &mut Vec<u8>) {
+        match self {
+            ByteOrder::Big => out.extend_from_slice(&number.to_be_bytes()[8 - size..]),
+            ByteOrder::Little => out.extend_from_slice(&number.to_le_bytes()[..size]),
+        }
+    }
+}
+
+/// A frame or a sample.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub bytes: &'a [u8],
+    /// Where a trailing checksum or the stop bytes begin.
+    pub body_end: usize,
+}
+
+impl<'a> View<'a> {
+    pub fn whole(bytes: &'a [u8]) -> Self {
+        View { bytes, body_end: bytes.len() }
+    }
+
+    /// Only an offset from the end reaches the trailer, or a short frame's checksum would pass for a value.
+    #[inline]
+    pub fn locate(&self, at: isize, size: usize) -> Option<Range<usize>> {
+        let (start, limit) = match usize::try_from(at) {
+            Ok(start) => (start, self.body_end),
+            Err(_) => (self.bytes.len().checked_add_signed(at)?, self.bytes.len()),
+        };
+        let end = start.checked_add(size)?;
+        (end <= limit).then_some(start..end)
+    }
+}
+
+pub(crate) fn offset(node: &Node) -> Result<isize> {
+    node.integer(-(MAX_FRAME_BYTES as isize)..=MAX_FRAME_BYTES as isize)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Unsigned,
+    Signed,
+    Float,
+    Text,
+    Hex,
+    Bcd,
+}
+
+#[rustfmt::skip]
+const TYPES: [(&str, (Kind, usize)); 21] = {
+    use Kind::*;
+    [
+        ("u8", (Unsigned, 1)), ("u16", (Unsigned, 2)), ("u24", (Unsigned, 3)), ("u32", (Unsigned, 4)),
+        ("u40", (Unsigned, 5)), ("u48", (Unsigned, 6)), ("u56", (Unsigned, 7)), ("u64", (Unsigned, 8)),
+        ("i8", (Signed, 1)), ("i16", (Signed, 2)), ("i24", (Signed, 3)), ("i32", (Signed, 4)),
+        ("i40", (Signed, 5)), ("i48", (Signed, 6)), ("i56", (Signed, 7)), ("i64", (Signed, 8)),
+        ("f32", (Float, 4)), ("f64", (Float, 8)), ("text", (Text, 0)), ("hex", (Hex, 0)), ("bcd", (Bcd, 0)),
+    ]
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Number {
+    Null,
+    Integer(i128),
+    Single(f32),
+    Double(f64),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Scaling {
+    None,
+    Whole { scale: i64, add: i64 },
+    /// Dividing by 10 gives 0.3 where multiplying by 0.1 gives 0.30000000000000004.
+    Divide { add_first: f64, divisor: f64 },
+    Multiply { scale: f64, add: f64 },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Value {
+    pub at: isize,
+    pub size: usize,
+    pub kind: Kind,
+    order: ByteOrder,
+    mask: u64,
+    null: Option<Number>,
+    scaling: Scaling,
+    negative_if: Option<Box<Condition>>,
+    digits: Option<usize>,
+    /// No mask, null, scaling or sign flag: the bytes are the number.
+    plain: bool,
+}
+
+impl Value {
+    /// `other_keys` are those that the caller reads from the same table.
+    pub fn parse(node: &Node, order: ByteOrder, other_keys: &[&str]) -> Result<Value> {
+        let keys = ["at", "type", "size", "byte_order", "mask", "null", "scale", "add", "negative_if", "digits"];
+        node.allow(&[&keys, other_keys].concat())?;
+        let (kind, fixed_size) = node.require("type")?.choice(&TYPES)?;
+        let senseless: &[&str] = match kind {
+            Kind::Unsigned | Kind::Signed => &["size", "digits"],
+            Kind::Float => &["size", "digits", "mask"],
+            Kind::Text => &["mask", "null", "scale", "add", "negative_if", "digits"],
+            Kind::Hex | Kind::Bcd => &["mask", "null", "negative_if"],
+        };
+        let only_for_bcd: &[&str] = if kind == Kind::Hex { &["scale", "add"] } else { &[] };
+        if let Some(key) = senseless.iter().chain(only_for_bcd).find_map(|key| node.get(key)) {
+            return Err(key.error("this key does not apply to the value's type"));
+        }
+        let size = if fixed_size > 0 { fixed_size } else { node.require("size")?.integer(1..=MAX_FRAME_BYTES)? };
+        let all_bits = u64::MAX >> (64 - 8 * size.min(8));
+        let order = ByteOrder::of(node, order)?;
+        let mut value = Value {
+            at: offset(node.require("at")?)?,
+            size,
+            kind,
+            order,
+            mask: node.optional("mask", |n| n.integer(1..=all_bits))?.unwrap_or(all_bits),
+            null: None,
+            scaling: Scaling::parse(node)?,
+            negative_if: node.optional("negative_if", |n| Condition::parse(n, order).map(Box::new))?,
+            digits: node.optional("digits", |n| n.integer(1..=2 * size))?,
+            plain: ["mask", "null", "scale", "add", "negative_if"].iter().all(|key| node.get(key).is_none()),
+        };
+        value.null = node.optional("null", |n| value.parse_null(n))?;
+        if value.at < 0 && value.at + size as isize > 0 {
+            return Err(node.error(format_args!("{size} bytes at {} run past the frame's end", value.at)));
+        }
+        Ok(value)
+    }
+
+    /// As `parse`, for lengths, counts and conditions.
+    pub fn parse_whole(node: &Node, order: ByteOrder, other_keys: &[&str]) -> Result<Value> {
+        let value = Value::parse(node, order, other_keys)?;
+        let whole = matches!(value.kind, Kind::Unsigned | Kind::Signed | Kind::Bcd)
+            && matches!(value.scaling, Scaling::None | Scaling::Whole { .. });
+        if whole { Ok(value) } else { Err(node.error("this value must be a whole number")) }
+    }
+
+    fn parse_null(&self, node: &Node) -> Result<Number> {
+        let all = i128::from(self.mask >> self.mask.trailing_zeros());
+        Ok(match (self.kind, self.size) {
+            (Kind::Float, 4) => Number::Single(node.number()? as f32),
+            (Kind::Float, _) => Number::Double(node.number()?),
+            // Data sheets give a signed type's null either way: -32768 or 0x8000.
+            (Kind::Signed, _) => Number::Integer(self.with_sign(node.integer(-(all + 1) / 2..=all)? as u64)),
+            _ => Number::Integer(node.integer(0..=all)?),
+        })
+    }
+
+    #[inline]
+    fn with_sign(&self, bits: u64) -> i128 {
+        let unused = self.mask.leading_zeros() + self.mask.trailing_zeros();
+        ((bits << unused) as i64 >> unused).into()
+    }
+
+    #[inline]
+    pub fn is_text(&self) -> bool {
+        matches!((self.kind, self.scaling), (Kind::Text | Kind::Hex | Kind::Bcd, Scaling::None))
+    }
+
+    #[inline]
+    pub fn bytes<'a>(&self, view: View<'a>) -> Option<&'a [u8]> {
+        view.bytes.get(view.locate(self.at, self.size)?)
+    }
+
+    /// The places that this value reads, as (offset, size).
+    pub fn places(&self) -> impl Iterator<Item = (isize, usize)> {
+        let flag = self.negative_if.iter().map(|flag| (flag.value.at, flag.value.size));
+        std::iter::once((self.at, self.size)).chain(flag)
+    }
+
+    #[inline]
+    pub fn number(&self, view: View) -> Number {
+        self.bytes(view).map_or(Number::Null, |bytes| self.number_from(bytes, view))
+    }
+
+    #[inline]
+    pub fn integer(&self, view: View) -> Option<i128> {
+        match self.number(view) {
+            Number::Integer(n) => Some(n),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn number_from(&self, bytes: &[u8], view: View) -> Number {
+        let bits = || (self.order.read(bytes) & self.mask) >> self.mask.trailing_zeros();
+        let raw = match self.kind {
+            Kind::Unsigned => Number::Integer(bits().into()),
+            Kind::Signed => Number::Integer(self.with_sign(bits())),
+            Kind::Float if self.size == 4 => Number::Single(f32::from_bits(self.order.read(bytes) as u32)),
+            Kind::Float => Number::Double(f64::from_bits(self.order.read(bytes))),
+            _ => self.spelled_number(bytes),
+        };
+        if self.plain { raw } else { self.adjust(raw, view) }
+    }
+
+    fn spelled_number(&self, bytes: &[u8]) -> Number {
+        self.text_from(bytes).trim().parse::<i64>().map_or(Number::Null, |n| Number::Integer(n.into()))
+    }
+
+    fn adjust(&self, raw: Number, view: View) -> Number {
+        if Some(raw) == self.null {
+            return Number::Null;
+        }
+        let negative = self.negative_if.as_ref().is_some_and(|flag| flag.holds(view));
+        self.scaling.apply(match raw {
+            Number::Integer(n) if negative => Number::Integer(-n),
+            Number::Single(n) if negative => Number::Single(-n),
+            Number::Double(n) if negative => Number::Double(-n),
+            _ => raw,
+        })
+    }
+
+    pub fn text_from<'a>(&self, bytes: &'a [u8]) -> Cow<'a, str> {
+        if self.kind == Kind::Text {
+            return String::from_utf8_lossy(unpadded(bytes));
+        }
+        // Meters send BCD with the low digits first; hex stays as it is on the wire.
+        let mut digits = match (self.kind, self.order) {
+            (Kind::Bcd, ByteOrder::Little) => hex::encode(bytes.iter().rev().copied().collect::<Vec<u8>>()),
+            _ => hex::encode(bytes),
+        };
+        digits.drain(..digits.len() - self.digits.unwrap_or(digits.len()));
+        Cow::Owned(digits)
+    }
+}
+
+pub(crate) fn unpadded(text: &[u8]) -> &[u8] {
+    &text[..text.iter().rposition(|byte| !matches!(byte, 0 | b' ')).map_or(0, |last| last + 1)]
+}
+
+impl Scaling {
+    fn parse(node: &Node) -> Result<Scaling> {
+        let whole = |key, default| node.get(key).map_or(Some(default), |n| i64::try_from(n.as_integer()?).ok());
+        match (whole("scale", 1), whole("add", 0)) {
+            _ if node.get("scale").is_none() && node.get("add").is_none() => return Ok(Scaling::None),
+            (Some(scale), Some(add)) => return Ok(Scaling::Whole { scale, add }),
+            _ => {}
+        }
+        let scale = node.optional("scale", Node::number)?.unwrap_or(1.0);
+        let add = node.optional("add", Node::number)?.unwrap_or(0.0);
+        let divisor = (1.0 / scale).round();
+        let add_first = (add * divisor).round();
+        Ok(if divisor.abs() > 1.0 && 1.0 / divisor == scale && add_first / divisor == add {
+            Scaling::Divide { add_first, divisor }
+        } else {
+            Scaling::Multiply { scale, add }
+        })
+    }
+
+    fn apply(self, number: Number) -> Number {
+        let real = match (number, self) {
+            (Number::Null, _) | (_, Scaling::None) => return number,
+            (Number::Integer(n), Scaling::Whole { scale, add }) => {
+                return Number::Integer(n.saturating_mul(scale.into()).saturating_add(add.into()));
+            }
+            (Number::Integer(n), _) => i64::try_from(n).map_or_else(|_| n as f64, |n| n as f64),
+            (Number::Single(n), _) => n.into(),
+            (Number::Double(n), _) => n,
+        };
+        Number::Double(match self {
+            Scaling::None => real,
+            Scaling::Whole { scale, add } => real * scale as f64 + add as f64,
+            Scaling::Divide { add_first, divisor } => (real + add_first) / divisor,
+            Scaling::Multiply { scale, add } => real * scale + add,
+        })
+    }
+}
+
+/// A value that must equal a constant.
+#[derive(Clone, Debug)]
+pub(crate) struct Condition {
+    pub value: Value,
+    equals: Constant,
+}
+
+#[derive(Clone, Debug)]
+enum Constant {
+    Integer(i128),
+    Text(String),
+}
+
+impl Condition {
+    pub fn parse(node: &Node, order: ByteOrder) -> Result<Condition> {
+        let value = Value::parse(node, order, &["equals"])?;
+        let equals = node.require("equals")?;
+        let equals = match value.kind {
+            Kind::Hex => Constant::Text(hex::encode(equals.hex()?)),
+            _ if value.is_text() && equals.as_integer().is_none() => Constant::Text(equals.text()?.into()),
+            // The usual mistake is to give the bits before they are shifted down.
+            Kind::Unsigned if matches!(value.scaling, Scaling::None) => {
+                Constant::Integer(equals.integer(0..=value.mask >> value.mask.trailing_zeros())?.into())
+            }
+            _ => {
+                Value::parse_whole(node, order, &["equals"])?;
+                Constant::Integer(equals.integer(i64::MIN.into()..=u64::MAX.into())?)
+            }
+        };
+        Ok(Condition { value, equals })
+    }
+
+    #[inline]
+    pub fn holds(&self, view: View) -> bool {
+        match &self.equals {
+            Constant::Integer(n) => self.value.integer(view) == Some(*n),
+            Constant::Text(text) => self.value.bytes(view).is_some_and(|bytes| self.value.text_from(bytes) == *text),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Each series' newest time, in flat tables. Shards keep the cost of growing small.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use crate::key::Series;
+
+const SHARDS: usize = 64;
+/// Running time is kept in these steps, which 32 bits hold for 34 years.
+const TICK_MS: u64 = 250;
+const ENTRIES_A_PART: usize = 1024;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Entry {
+    series: Series,
+    heard_tick: u32,
+    pub newest: i64,
+}
+
+impl Entry {
+    fn is_used(&self) -> bool {
+        self.series.tag != 0
+    }
+
+    /// Rounded up, so that a mark never expires early.
+    pub fn heard_ms(&self) -> u64 {
+        u64::from(self.heard_tick) * TICK_MS
+    }
+
+    #[inline]
+    pub fn hear(&mut self, now_ms: u64) {
+        self.heard_tick = self.heard_tick.max(u32::try_from(now_ms.div_ceil(TICK_MS)).unwrap_or(u32::MAX));
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct KnownDevice {
+    pub id: String,
+    /// Its newest reading, in nanoseconds since 1970.
+    pub newest_ns: i64,
+    /// Running time since it was last heard.
+    pub silent_ms: u64,
+}
+
+#[derive(Default)]
+struct Shard {
+    slots: Vec<Entry>,
+    used: usize,
+}
+
+impl Shard {
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        (((hash >> 32) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    /// The slot that holds the series, or else the free one where it belongs.
+    #[inline]
+    fn slot(&self, series: Series, hash: u64) -> usize {
+        let mut slot = self.home(hash);
+        while self.slots[slot].is_used() && self.slots[slot].series != series {
+            slot = if slot + 1 == self.slots.len() { 0 } else { slot + 1 };
+        }
+        slot
+    }
+
+    fn rebuild(&mut self, slots: usize, seed: u64, mut keep: impl FnMut(&Entry) -> bool) {
+        let old = std::mem::replace(self, Shard { slots: vec![Entry::default(); slots], used: 0 });
+        for entry in old.slots.into_iter().filter(|entry| entry.is_used() && keep(entry)) {
+            let slot = self.slot(entry.series, entry.series.scatter(seed));
+            self.slots[slot] = entry;
+            self.used += 1;
+        }
+    }
+}
+
+pub(crate) struct Devices {
+    shards: Vec<Shard>,
+    count: usize,
+    names: HashMap<Series, Box<str>>,
+    seed: u64,
+}
+
+/// An entry in a checkpoint, with its tag and times as differences from the entry before.
+#[derive(Serialize, Deserialize)]
+struct Saved<'a> {
+    tag: u32,
+    id: [u8; 8],
+    heard_tick: i32,
+    newest_ms: i64,
+    newest_ns: i32,
+    name: &'a str,
+}
+
+impl Devices {
+    pub fn new(seed: u64) -> Devices {
+        let shard = || Shard { slots: vec![Entry::default(); 8], used: 0 };
+        Devices { shards: std::iter::repeat_with(shard).take(SHARDS).collect(), count: 0, names: HashMap::new(), seed }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Reads where the series would be. Doing so for many series in a row lets their cache misses overlap.
+    #[inline]
+    pub fn warm(&self, hash: u64) -> u32 {
+        let shard = &self.shards[hash as usize % SHARDS];
+        let home = shard.home(hash);
+        shard.slots[home].series.tag ^ shard.slots.get(home + 2).map_or(0, |entry| entry.heard_tick)
+    }
+
+    /// The series' entry, and whether it is new. `hash` is the series scattered by this table's seed.
+    #[inline]
+    pub(super) fn entry<'a>(&mut self, series: Series, hash: u64, name: impl FnOnce() -> &'a str) -> (&mut Entry, bool) {
+        let shard = &mut self.shards[hash as usize % SHARDS];
+        let mut slot = shard.slot(series, hash);
+        let new = !shard.slots[slot].is_used();
+        if new {
+            if shard.used * 5 >= shard.slots.len() * 4 {
+                let growth = shard.slots.len() / if shard.slots.len() < 4096 { 1 } else { 3 };
+                shard.rebuild(shard.slots.len() + growth, self.seed, |_| true);
+                slot = shard.slot(series, hash);
+            }
+            shard.slots[slot] = Entry { series, heard_tick: 0, newest: i64::MIN };
+            shard.used += 1;
+            self.count += 1;
+            if series.has_text_id() {
+                self.names.insert(series, name().into());
+            }
+        }
+        (&mut shard.slots[slot], new)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.shards.iter().flat_map(|shard| &shard.slots).filter(|entry| entry.is_used())
+    }
+
+    /// Forgets the longest silent until `keep` are left.
+    pub fn shrink_to(&mut self, keep: usize) {
+        let Some(last) = self.count.checked_sub(keep + 1) else { return };
+        let mut ticks: Vec<u32> = self.entries().map(|entry| entry.heard_tick).collect();
+        let (older, &mut cut, _) = ticks.select_nth_unstable(last);
+        let mut ties = 1 + older.iter().filter(|&&tick| tick == cut).count();
+        // Ties go evenly from all shards, or a flood would leave some shards empty and others huge.
+        let all_ties = ticks.iter().filter(|&&tick| tick == cut).count();
+        let (share, mut owed) = (ties, 0);
+        for shard in &mut self.shards {
+            shard.rebuild(shard.slots.len(), self.seed, |entry| {
+                owed += if entry.heard_tick == cut { share } else { 0 };
+                let tie = ties > 0 && owed >= all_ties;
+                if tie {
+                    (ties, owed) = (ties - 1, owed - all_ties);
+                }
+                let forget = entry.heard_tick < cut || tie;
+                if forget && entry.series.has_text_id() {
+                    self.names.remove(&entry.series);
+                }
+                !forget
+            });
+        }
+        self.count = self.shards.iter().map(|shard| shard.used).sum();
+    }
+
+    /// One row for each device, whatever its messages, by id.
+    pub fn known(&self, now_ms: u64, silent_for_ms: u64) -> impl Iterator<Item = KnownDevice> {
+        let mut merged = BTreeMap::new();
+        for entry in self.entries() {
+            let name = self.names.get(&entry.series).map(|name| &**name);
+            let (newest, heard) = merged.entry((name, name.map_or(entry.series.id, |_| 0))).or_insert((i64::MIN, 0));
+            (*newest, *heard) = (entry.newest.max(*newest), entry.heard_ms().max(*heard));
+        }
+        let silent = merged.into_iter().map(move |(id, (newest, heard))| (id, newest, now_ms.saturating_sub(heard)));
+        silent.filter(move |(_, _, silent_ms)| *silent_ms >= silent_for_ms).map(|((name, id), newest_ns, silent_ms)| {
+            KnownDevice { id: name.map_or_else(|| id.to_string(), String::from), newest_ns, silent_ms }
+        })
+    }
+
+    /// Gives the encoded table to `emit` in parts.
+    pub fn save(&self, mut emit: impl FnMut(&[u8])) {
+        let (mut before, mut part) = (Entry::default(), Vec::new());
+        for (index, entry) in self.entries().enumerate() {
+            let saved = Saved {
+                tag: entry.series.tag ^ before.series.tag,
+                id: { entry.series.id }.to_le_bytes(),
+                heard_tick: entry.heard_tick.wrapping_sub(before.heard_tick) as i32,
+                newest_ms: entry.newest / 1_000_000 - before.newest / 1_000_000,
+                newest_ns: (entry.newest % 1_000_000) as i32,
+                name: if entry.series.has_text_id() { self.names.get(&entry.series).map_or("", |n| n) } else { "" },
+            };
+            crate::record::encode(&saved, &mut part);
+            before = *entry;
+            if index % ENTRIES_A_PART == 0 {
+                emit(&part);
+                part.clear();
+            }
+        }
+        emit(&part);
+    }
+
+    /// Reads what `save` wrote, for about `count` series.
+    pub fn load(seed: u64, count: usize, mut bytes: &[u8]) -> Option<Devices> {
+        let mut devices = Devices::new(seed);
+        let slots = count.min(bytes.len()) / SHARDS * 7 / 5 + 8;
+        devices.shards.iter_mut().for_each(|shard| shard.rebuild(slots, seed, |_| true));
+        let mut before = Entry::default();
+        while !bytes.is_empty() {
+            let saved: Saved;
+            (saved, bytes) = postcard::take_from_bytes(bytes).ok()?;
+            let series = Series { tag: saved.tag ^ before.series.tag, id: u64::from_le_bytes(saved.id) };
+            let newest_ms = (before.newest / 1_000_000).checked_add(saved.newest_ms)?;
+            before = Entry {
+                series: Some(series).filter(|series| series.tag != 0)?,
+                heard_tick: before.heard_tick.wrapping_add(saved.heard_tick as u32),
+                newest: newest_ms.checked_mul(1_000_000)?.checked_add(saved.newest_ns.into())?,
+            };
+            *devices.entry(series, series.scatter(seed), || saved.name).0 = before;
+        }
+        Some(devices)
+    }
+}

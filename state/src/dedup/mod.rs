@@ -1,0 +1,215 @@
+//! Exact dedup in two tiers.
+//!
+//! Every key is checked against the recent ones in memory. The sealed history on disk is consulted
+//! only for a reading that is not its device's newest, or where the device table has forgotten something.
+
+mod block;
+mod devices;
+mod history;
+mod recent;
+mod sealed;
+mod sort;
+
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+pub(crate) use self::devices::Devices;
+pub use self::devices::KnownDevice;
+use self::history::History;
+use self::recent::Recent;
+use crate::error::Result;
+use crate::folder::{Folder, Name};
+use crate::key::Sightings;
+use crate::position::Location;
+use crate::settings::{DedupMode, Settings};
+
+/// With their index these take 20 MiB.
+const MAX_RECENT_KEYS: usize = 768 << 10;
+/// How many look-ups have their cache misses overlapped.
+const WARM_GROUP: usize = 32;
+const SEAL_RETRY_MS: u64 = 10_000;
+
+/// What dedup no longer knows, in running time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Amnesia {
+    /// History begun by then may hold keys that the device table knows nothing of.
+    pub devices_until_ms: Option<u64>,
+    /// Keys accepted by then were given up for lack of space.
+    pub keys_until_ms: Option<u64>,
+}
+
+pub(crate) struct Dedup {
+    settings: Settings,
+    pub devices: Devices,
+    recent: Recent,
+    /// When the first and last of the recent keys were accepted.
+    recent_span_ms: (u64, u64),
+    history: History,
+    pub amnesia: Amnesia,
+    /// The keys of all records before this are sealed, or expired.
+    pub sealed_through: Location,
+    next_seal_ms: u64,
+    seed: u64,
+}
+
+impl Dedup {
+    pub fn open(folder: &Folder, listing: &[(Name, u64)], settings: &Settings, seed: u64) -> Result<Dedup> {
+        let history = History::open(folder, listing)?;
+        Ok(Dedup {
+            settings: settings.clone(),
+            devices: Devices::new(seed),
+            recent: Recent::new(seed),
+            recent_span_ms: (0, 0),
+            sealed_through: history.newest().map(|newest| newest.through).unwrap_or_default(),
+            history,
+            amnesia: Amnesia::default(),
+            next_seal_ms: 0,
+            seed,
+        })
+    }
+
+    pub fn configure(&mut self, settings: &Settings) {
+        self.settings = settings.clone();
+    }
+
+    pub fn last_sealed_ms(&self) -> u64 {
+        self.history.newest().map_or(0, |newest| newest.last_ms)
+    }
+
+    pub fn history_files(&self) -> impl Iterator<Item = (Name, u64)> {
+        self.history.files()
+    }
+
+    pub fn history_bytes(&self) -> u64 {
+        self.history.bytes()
+    }
+
+    /// How far back dedup reaches.
+    pub fn reach_ms(&self, now_ms: u64) -> u64 {
+        match (self.settings.dedup_mode, self.amnesia.keys_until_ms) {
+            (DedupMode::Off, _) => 0,
+            (DedupMode::Exact, Some(until)) => self.settings.horizon_ms().min(now_ms.saturating_sub(until)),
+            _ => self.settings.horizon_ms(),
+        }
+    }
+
+    /// Marks the new readings as seen, and lists the indices of the repeats.
+    pub fn judge(&mut self, sightings: &Sightings, now_ms: u64, repeats: &mut Vec<u32>) {
+        self.expire(now_ms);
+        self.pass::<true>(sightings, now_ms, true, repeats);
+    }
+
+    /// Learns again what the spool says was accepted at `record`.
+    pub fn relearn(&mut self, sightings: &Sightings, record: Location, accepted_ms: u64) {
+        self.pass::<false>(sightings, accepted_ms, record >= self.sealed_through, &mut Vec::new());
+    }
+
+    fn pass<const LIVE: bool>(&mut self, sightings: &Sightings, now_ms: u64, unsealed: bool, repeats: &mut Vec<u32>) {
+        let (mode, horizon_ms) = (self.settings.dedup_mode, self.settings.horizon_ms());
+        let keep_keys = mode == DedupMode::Exact && unsealed;
+        let recent_before = self.recent.len();
+        let mut hashes = [(0, 0); WARM_GROUP];
+        for (first, group) in (0..).step_by(WARM_GROUP).zip(sightings.all.chunks(WARM_GROUP)) {
+            for (sighting, hash) in group.iter().zip(&mut hashes) {
+                let series_hash = sighting.key.series.scatter(self.seed);
+                *hash = (series_hash, Recent::hash(series_hash, sighting.key));
+            }
+            let warm = |sum, &(series, key): &(u64, u64)| sum ^ self.devices.warm(series) ^ self.recent.warm(key);
+            std::hint::black_box(hashes[..group.len()].iter().fold(0, warm));
+
+            for ((index, sighting), &(series_hash, key_hash)) in (first..).zip(group).zip(&hashes) {
+                let key = sighting.key;
+                let (entry, _) = self.devices.entry(key.series, series_hash, || sightings.name(sighting));
+                let newer = sighting.time > entry.newest;
+                if mode == DedupMode::Newest && sighting.timed {
+                    if newer || now_ms > entry.heard_ms().saturating_add(horizon_ms) {
+                        entry.newest = sighting.time;
+                        entry.hear(now_ms);
+                    } else {
+                        repeats.push(index);
+                    }
+                    continue;
+                }
+                entry.newest = entry.newest.max(sighting.time);
+                entry.hear(now_ms);
+                if !keep_keys || !sighting.timed {
+                    continue;
+                }
+                let suspect_until = if newer { self.amnesia.devices_until_ms } else { Some(u64::MAX) };
+                match self.recent.vacancy(key, key_hash) {
+                    Some(_) if LIVE && suspect_until.is_some_and(|ms| self.history.contains(key, ms)) => repeats.push(index),
+                    Some(slot) => self.recent.insert(slot, key, key_hash),
+                    None => repeats.push(index),
+                }
+            }
+        }
+        if self.recent.len() > recent_before {
+            let first_ms = if recent_before == 0 { now_ms } else { self.recent_span_ms.0 };
+            self.recent_span_ms = (first_ms, now_ms);
+        }
+        let max_devices = self.settings.max_devices;
+        if self.devices.count() > max_devices {
+            warn!("more than dedup.max_devices = {max_devices} devices: forgetting the longest silent");
+            self.devices.shrink_to(max_devices - max_devices / 16);
+            self.amnesia.devices_until_ms = self.amnesia.devices_until_ms.max(Some(now_ms));
+        }
+    }
+
+    fn expire(&mut self, now_ms: u64) {
+        let expired = |last_ms: u64| now_ms > last_ms.saturating_add(self.settings.horizon_ms());
+        while self.history.retire_oldest_if(|_, last_ms| expired(last_ms)).is_some() {}
+        if self.recent.len() > 0 && expired(self.recent_span_ms.1) {
+            self.recent = Recent::new(self.seed);
+        }
+    }
+
+    /// A file should be a small part of the history, since files expire whole.
+    fn limits(&self) -> (usize, u64) {
+        ((self.settings.dedup_max_bytes / 64).clamp(1, MAX_RECENT_KEYS as u64) as usize, self.settings.horizon_ms() / 8)
+    }
+
+    pub fn wants_seal(&mut self, now_ms: u64) -> bool {
+        self.expire(now_ms);
+        let (max_keys, max_span_ms) = self.limits();
+        let due = self.recent.len() >= max_keys || now_ms.saturating_sub(self.recent_span_ms.0) > max_span_ms;
+        self.recent.len() > 0 && ((due && now_ms >= self.next_seal_ms) || self.is_overfull())
+    }
+
+    fn is_overfull(&self) -> bool {
+        self.recent.len() >= 2 * MAX_RECENT_KEYS
+    }
+
+    /// Moves the recent keys to disk. All of them must be committed, in records before `through`.
+    pub fn seal(&mut self, through: Location, now_ms: u64) -> Result<()> {
+        if self.recent.len() > 0 {
+            let (limits, span_ms) = (self.limits(), self.recent_span_ms);
+            // Under steady load the memory is needed again at once.
+            let keep_memory = self.recent.len() >= limits.0 / 2;
+            if let Err(error) = self.recent.seal(|keys| self.history.seal(keys, span_ms, through, limits)) {
+                warn!("cannot save dedup history: {error}");
+                self.next_seal_ms = now_ms + SEAL_RETRY_MS;
+                if self.is_overfull() {
+                    self.recent = Recent::new(self.seed);
+                    self.amnesia.keys_until_ms = Some(span_ms.1);
+                }
+                return Err(error);
+            }
+            if !keep_memory {
+                self.recent = Recent::new(self.seed);
+            }
+        }
+        self.sealed_through = through;
+        let max_bytes = self.settings.dedup_max_bytes;
+        while let Some(last_ms) = self.history.retire_oldest_if(|history, _| history.bytes() > max_bytes) {
+            self.amnesia.keys_until_ms = Some(last_ms);
+            warn!("dedup.max_size is reached: dedup now reaches back {} s", self.reach_ms(now_ms) / 1000);
+            self.history.collect_garbage();
+        }
+        Ok(())
+    }
+
+    pub fn clean_up(&mut self, now_ms: u64) {
+        self.expire(now_ms);
+        self.history.collect_garbage();
+    }
+}

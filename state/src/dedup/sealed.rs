@@ -1,0 +1,137 @@
+//! One immutable file of dedup history: checksummed blocks of sorted keys, an index record, and
+//! the index's offset in the last eight bytes.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::block::{self, Block};
+use crate::disk::DiskFile;
+use crate::error::Result;
+use crate::folder::{Folder, Kind, Name};
+use crate::key::Key;
+use crate::position::Location;
+use crate::record::{self, Scanner};
+
+const WRITE_BYTES: usize = 256 << 10;
+const MAX_BLOCK_BYTES: u64 = 16 << 10;
+
+/// What a file covers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Coverage {
+    /// The running times at which its first and last keys were accepted.
+    pub first_ms: u64,
+    pub last_ms: u64,
+    /// The spool's end when it was sealed.
+    pub through: Location,
+    /// It replaces the files from this number up to its own.
+    pub merged_from: u64,
+    pub keys: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BlockEntry {
+    first: Key,
+    offset: u32,
+    min_stamp: i64,
+    max_stamp: i64,
+}
+
+pub(super) struct Sealed {
+    pub name: Name,
+    pub coverage: Coverage,
+    pub size: u64,
+    file: Box<dyn DiskFile>,
+    index: Vec<BlockEntry>,
+    index_offset: u64,
+    stamps: std::ops::RangeInclusive<i64>,
+    /// The last block read, since a replaying device asks for neighbours. Empty if it is damaged.
+    cached: Option<usize>,
+    cache: Vec<u8>,
+}
+
+impl Sealed {
+    /// `keys` must be sorted.
+    pub fn write(folder: &Folder, number: u64, mut keys: &[Key], coverage: Coverage) -> Result<Option<Sealed>> {
+        let name = Kind::History.numbered(number);
+        let size = folder.publish(name, |file| {
+            let (mut out, mut written, mut index) = (record::file_header(), 0, Vec::new());
+            while let Some(in_block) = keys.split_off(..block::block_size(keys)).filter(|keys| !keys.is_empty()) {
+                let stamps = || in_block.iter().map(|key| key.stamp);
+                let (start, first) = (out.len(), in_block[0]);
+                let offset = u32::try_from(written + start as u64).map_err(io::Error::other)?;
+                let (min_stamp, max_stamp) = (stamps().min().unwrap_or(0), stamps().max().unwrap_or(0));
+                index.push(BlockEntry { first, offset, min_stamp, max_stamp });
+                block::write(in_block, &mut out);
+                out.extend_from_slice(&block_crc(&out[start..], offset).to_le_bytes());
+                if out.len() >= WRITE_BYTES {
+                    file.write_at(&out, written)?;
+                    written += out.len() as u64;
+                    out.clear();
+                }
+            }
+            let start = out.len();
+            record::append(&mut out, &(coverage, index), &[]);
+            record::address(&mut out[start..], number, written + start as u64);
+            out.extend_from_slice(&(written + start as u64).to_le_bytes());
+            file.write_at(&out, written).map(|()| written + out.len() as u64)
+        })?;
+        Sealed::open(folder, name, size)
+    }
+
+    /// `None` if the index is damaged.
+    pub fn open(folder: &Folder, name: Name, size: u64) -> Result<Option<Sealed>> {
+        let (Some(file), Some(mut scanner)) = (folder.open(name)?, Scanner::open(folder, name)?) else { return Ok(None) };
+        let mut trailer = [0; 8];
+        let _ = file.read_at(&mut trailer, size.saturating_sub(8));
+        // If the trailer is damaged, the index can still be found by looking.
+        let mut found = scanner.next(u64::from_le_bytes(trailer).min(size), size)?;
+        if found.is_none() {
+            found = scanner.next(0, size)?;
+        }
+        let (Some(place), Ok((coverage, index))) = (found, postcard::from_bytes(scanner.payload())) else { return Ok(None) };
+        let mut index: Vec<BlockEntry> = index;
+        index.shrink_to_fit();
+        let stamps = index.iter().map(|block| block.min_stamp).min().unwrap_or(0)
+            ..=index.iter().map(|block| block.max_stamp).max().unwrap_or(0);
+        Ok(Some(Sealed { name, coverage, size, file, index, index_offset: place.start, stamps, cached: None, cache: Vec::new() }))
+    }
+
+    /// A damaged block holds nothing: a repeat may get through, but no new reading is dropped.
+    fn block(&mut self, number: usize) -> Option<Block<'_>> {
+        if self.cached.replace(number) != Some(number) {
+            let offset = self.index[number].offset;
+            let end = self.index.get(number + 1).map_or(self.index_offset, |next| next.offset.into());
+            self.cache.resize(end.saturating_sub(offset.into()).min(MAX_BLOCK_BYTES) as usize, 0);
+            let read = (0..3).any(|_| self.file.read_at(&mut self.cache, offset.into()).is_ok());
+            let intact = |(block, crc): (&[u8], &[u8; 4])| block_crc(block, offset) == u32::from_le_bytes(*crc);
+            if !read || !self.cache.split_last_chunk().is_some_and(intact) {
+                warn!("{}: damaged at byte {offset}; some repeats may not be recognised", self.name.text());
+                self.cache.clear();
+            }
+        }
+        Block::parse(&self.cache)
+    }
+
+    #[inline]
+    pub fn contains(&mut self, key: Key) -> bool {
+        let stamp = key.stamp;
+        if !self.stamps.contains(&stamp) {
+            return false;
+        }
+        let Some(number) = self.index.partition_point(|block| block.first <= key).checked_sub(1) else { return false };
+        (self.index[number].min_stamp..=self.index[number].max_stamp).contains(&stamp)
+            && self.block(number).is_some_and(|block| block.contains(key))
+    }
+
+    pub fn append_keys(&mut self, out: &mut Vec<Key>) {
+        for number in 0..self.index.len() {
+            out.extend(self.block(number).iter().flat_map(Block::keys));
+        }
+    }
+}
+
+fn block_crc(block: &[u8], offset: u32) -> u32 {
+    crc32fast::hash(block) ^ offset
+}

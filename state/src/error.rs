@@ -1,0 +1,42 @@
+//! What can go wrong with the data folder.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Nothing was lost, and the call may be repeated.
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    /// The kernel may have thrown written data away. Nothing may be confirmed, and the process must end.
+    #[error("{}: fsync failed: {cause}", path.display())]
+    Fsync { path: PathBuf, cause: io::Error },
+    #[error("{} is in use by a running edge-agent", .0.display())]
+    InUse(PathBuf),
+    #[error("{} has format version {version}, from a newer edge-agent; nothing was changed", path.display())]
+    Newer { path: PathBuf, version: u32 },
+    #[error("{} is not empty", .0.display())]
+    NotEmpty(PathBuf),
+    #[error("{} is damaged or cut short at byte {offset}", path.display())]
+    Damaged { path: PathBuf, offset: u64 },
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub(crate) fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Error::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { path: path.into(), cause })
+    }
+}

@@ -1,0 +1,94 @@
+//! What the store is told by the config.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use edge_codec::Format;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DedupMode {
+    Exact,
+    Newest,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WhenFull {
+    Block,
+    DropOldest,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Settings {
+    pub dedup_mode: DedupMode,
+    pub horizon: Duration,
+    pub dedup_max_bytes: u64,
+    pub max_devices: usize,
+    pub spool_max_bytes: u64,
+    pub when_full: WhenFull,
+    pub checkpoint_interval: Duration,
+    pub dead_letters_max_bytes: u64,
+    pub upstreams: Vec<Upstream>,
+    /// The formats in use, which stand in for a damaged copy in the spool.
+    pub formats: Vec<Arc<Format>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            dedup_mode: DedupMode::Exact,
+            horizon: Duration::from_hours(24),
+            dedup_max_bytes: 256 << 20,
+            max_devices: 1_000_000,
+            spool_max_bytes: 1 << 30,
+            when_full: WhenFull::Block,
+            checkpoint_interval: Duration::from_mins(5),
+            dead_letters_max_bytes: 32 << 20,
+            upstreams: Vec::new(),
+            formats: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// At most an eighth of the spool, and never more than about a thousand files.
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        (self.spool_max_bytes / 8).min(16 << 20).max(self.spool_max_bytes / 1024)
+    }
+
+    pub(crate) fn horizon_ms(&self) -> u64 {
+        self.horizon.as_millis() as u64
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upstream {
+    pub name: String,
+    /// `None` takes every source.
+    pub sources: Option<BTreeSet<String>>,
+    pub required: bool,
+}
+
+impl Upstream {
+    pub(crate) fn takes(&self, source: &str) -> bool {
+        self.sources.as_ref().is_none_or(|sources| sources.contains(source))
+    }
+}
+
+/// What decoding a source's frames needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub name: String,
+    pub format: Arc<Format>,
+    pub device_prefix: String,
+    pub dedup_also: Vec<DedupAlso>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum DedupAlso {
+    Content,
+    Field(String),
+}

@@ -1,0 +1,6 @@
+//! The spool: append-only segment files of [`entry::Entry`] records.
+
+pub(crate) mod entry;
+pub(crate) mod pending;
+pub(crate) mod reader;
+pub(crate) mod writer;

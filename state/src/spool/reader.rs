@@ -1,0 +1,277 @@
+//! Reads committed readings for one upstream.
+
+use std::sync::Arc;
+
+use edge_codec::{Fault, Format, FormatId, Frame, Naming, Reading};
+use tracing::warn;
+
+use super::entry::{Entry, Readings};
+use crate::error::Result;
+use crate::folder::{Folder, Kind};
+use crate::ledger::{Ledger, Progress};
+use crate::letters::{Letter, LetterId};
+use crate::position::{Cursor, Location, Place, StreamId};
+use crate::record::Scanner;
+use crate::settings::Upstream;
+
+/// A reading as the spool holds it.
+pub struct Stored<'a> {
+    pub seq: u64,
+    pub reading: Reading<'a>,
+    head: &'a Readings,
+    frame: Frame<'a>,
+    place: Place,
+}
+
+impl Stored<'_> {
+    pub fn stream(&self) -> StreamId {
+        self.head.stream
+    }
+
+    pub fn source(&self) -> &str {
+        &self.head.source
+    }
+
+    pub fn naming(&self) -> Naming<'_> {
+        self.head.naming()
+    }
+
+    /// Known only if the reading has no time of its own.
+    pub fn arrival_ns(&self) -> i64 {
+        self.head.arrival_ns.unwrap_or(0)
+    }
+
+    /// The dead letter for a reading that `upstream` cannot take.
+    pub fn too_large_for(&self, upstream: &str, now_ns: i64) -> Letter {
+        Letter {
+            id: LetterId::default(),
+            source: self.head.source.clone(),
+            partition: format!("upstream {upstream}"),
+            device: self.naming().fallback.into(),
+            login: None,
+            fault: Fault::TooLarge,
+            arrival_ns: now_ns,
+            stream: 0,
+            offset: 0,
+            bytes: self.frame.bytes().to_vec(),
+        }
+    }
+}
+
+/// The record under the cursor, whose payload the scanner holds.
+struct Current {
+    head: Readings,
+    format: Arc<Format>,
+    end: u64,
+    /// The next frame's offset in the payload, the next sample in that frame, and its index in the record.
+    frame_at: usize,
+    sample: usize,
+    index: u32,
+    /// How many of the record's repeats lie before it.
+    repeats_passed: usize,
+}
+
+pub struct Reader {
+    ledger: Arc<Ledger>,
+    upstream: Upstream,
+    cursor: Cursor,
+    scanner: Option<Scanner>,
+    current: Option<Current>,
+    /// Where the last progress ended, and the readings taken since.
+    mark: Cursor,
+    taken: u64,
+    /// Formats that no segment holds any more.
+    missing_formats: Vec<FormatId>,
+}
+
+impl Reader {
+    /// Starts at the upstream's position. `None` if the store knows no such upstream.
+    pub fn new(ledger: Arc<Ledger>, upstream: &str) -> Option<Reader> {
+        let (upstream, cursor) = ledger.books().lanes.get(upstream).map(|lane| (lane.upstream.clone(), lane.cursor.clone()))?;
+        Some(Reader::at(ledger, upstream, cursor))
+    }
+
+    fn at(ledger: Arc<Ledger>, upstream: Upstream, cursor: Cursor) -> Reader {
+        let mark = cursor.clone();
+        Reader { ledger, upstream, cursor, scanner: None, current: None, mark, taken: 0, missing_formats: Vec::new() }
+    }
+
+    /// Closes the stretch read since the last call.
+    pub fn progress(&mut self) -> Progress {
+        let from = std::mem::replace(&mut self.mark, self.cursor.clone()).place;
+        Progress { from, to: self.cursor.clone(), readings: std::mem::take(&mut self.taken) }
+    }
+
+    /// Goes back to where the last progress ended.
+    pub fn retake(&mut self) {
+        (self.cursor, self.current, self.taken) = (self.mark.clone(), None, 0);
+    }
+
+    /// Goes back to the upstream's position.
+    pub fn rewind(&mut self) {
+        if let Some(lane) = self.ledger.books().lanes.get(&self.upstream.name) {
+            self.mark = lane.cursor.clone();
+        }
+        self.retake();
+    }
+
+    /// Lets go of the open segment, whose space could not be freed while it is held.
+    pub fn rest(&mut self) {
+        (self.scanner, self.current) = (None, None);
+    }
+
+    /// Offers readings in order until `take` declines one, and returns true, or none is left.
+    pub fn read(&mut self, mut take: impl FnMut(&Stored) -> bool) -> Result<bool> {
+        while self.current.is_some() || self.load_record()? {
+            let (Some(current), Some(scanner)) = (&mut self.current, &self.scanner) else { break };
+            let before = self.cursor.place.passed;
+            let declined = current.offer(scanner.payload(), &mut self.cursor.place, &mut take);
+            self.taken += u64::from(self.cursor.place.passed - before);
+            let passed = if declined { self.cursor.place.passed } else { current.head.count };
+            self.cursor.tally.set(&current.head.source, current.head.tally_before.saturating_add(passed.into()));
+            if declined {
+                return Ok(true);
+            }
+            self.cursor.place = Location { offset: current.end, ..self.cursor.place.record }.into();
+            self.current = None;
+        }
+        Ok(false)
+    }
+
+    /// Moves to the next record with readings for this upstream, or else to the committed end.
+    fn load_record(&mut self) -> Result<bool> {
+        while let Some((number, size)) = self.next_segment() {
+            if self.scanner.as_ref().is_none_or(|scanner| scanner.number != number) {
+                self.scanner = Scanner::open(&self.ledger.folder, Kind::Segment.numbered(number))?;
+            }
+            let from = if self.cursor.place.record.segment == number { self.cursor.place.record.offset } else { 0 };
+            let found = self.scanner.as_mut().map(|scanner| scanner.next(from, size)).transpose()?.flatten();
+            let (Some(found), Some(scanner)) = (found, &self.scanner) else {
+                self.cursor.place = Location { segment: number, offset: size }.into();
+                continue;
+            };
+            let record = Location { segment: number, offset: found.start };
+            match Entry::decode(scanner.payload()) {
+                Some((Entry::Summary(summary), _)) => self.cursor.tally = summary.into_owned().tally,
+                Some((Entry::Format { name }, text)) => self.ledger.learn_format(&name, text),
+                Some((Entry::Readings(head), frames)) => {
+                    let (head, frame_at) = (head.into_owned(), scanner.payload().len() - frames.len());
+                    let wanted = head.count > 0 && self.upstream.takes(&head.source);
+                    if let Some(format) = if wanted { self.format(head.format, number)? } else { None } {
+                        self.cursor.place = self.cursor.place.max(record.into());
+                        self.cursor.accepted_ms = head.accepted_ms;
+                        let end = found.end;
+                        self.current = Some(Current { head, format, end, frame_at, sample: 0, index: 0, repeats_passed: 0 });
+                        return Ok(true);
+                    }
+                    self.cursor.tally.set(&head.source, head.tally_before.saturating_add(head.count.into()));
+                }
+                _ => {}
+            }
+            self.cursor.place = Location { offset: found.end, ..record }.into();
+        }
+        Ok(false)
+    }
+
+    /// The number and committed size of the first segment with bytes past the cursor.
+    fn next_segment(&mut self) -> Option<(u64, u64)> {
+        let books = self.ledger.books();
+        if let Some(lane) = books.lanes.get(&self.upstream.name) {
+            self.upstream.clone_from(&lane.upstream);
+            if lane.cursor.place > self.cursor.place {
+                self.cursor = lane.cursor.clone();
+            }
+        }
+        let at = self.cursor.place.record;
+        let mut later = books.segments.range(at.segment..).map(|(&number, &size)| (number, size));
+        let found = later.find(|&(number, size)| Location { segment: number, offset: size } > at);
+        if found.is_none() && at <= books.end {
+            self.cursor.place = books.end.into();
+            self.cursor.tally.clone_from(&books.tally);
+        }
+        found
+    }
+
+    /// Looks in the segment that needs the format, and if that copy is damaged, in the others.
+    fn format(&mut self, id: FormatId, needed_in: u64) -> Result<Option<Arc<Format>>> {
+        let known = || self.ledger.books().formats.get(&id).cloned();
+        if known().is_some() || self.missing_formats.contains(&id) {
+            return Ok(known());
+        }
+        let mut segments: Vec<(u64, u64)> = self.ledger.books().segments.clone().into_iter().collect();
+        segments.sort_by_key(|(number, _)| number.abs_diff(needed_in));
+        for (number, size) in segments {
+            self.ledger.learn_formats(number, size)?;
+            if let Some(format) = known() {
+                return Ok(Some(format));
+            }
+        }
+        warn!("segment {needed_in}: the text of a format is damaged, so its readings cannot be decoded");
+        self.missing_formats.push(id);
+        Ok(None)
+    }
+}
+
+impl Current {
+    /// Offers the readings from `place` on and moves it past those taken. Returns whether one was declined.
+    #[inline]
+    fn offer(&mut self, payload: &[u8], place: &mut Place, take: &mut impl FnMut(&Stored) -> bool) -> bool {
+        for bytes in self.format.frames(&payload[self.frame_at..]) {
+            let Ok(Some(frame)) = self.format.open(bytes) else { break };
+            while self.sample < frame.reading_count() {
+                let number = self.index - self.repeats_passed as u32;
+                if self.head.repeats.get(self.repeats_passed) == Some(&self.index) {
+                    self.repeats_passed += 1;
+                } else if number >= place.passed {
+                    let seq = self.head.first_seq.wrapping_add(number.into());
+                    if !take(&Stored { seq, reading: frame.reading(self.sample), head: &self.head, frame, place: *place }) {
+                        return true;
+                    }
+                    place.passed += 1;
+                }
+                self.sample += 1;
+                self.index += 1;
+            }
+            self.frame_at += bytes.len();
+            self.sample = 0;
+        }
+        false
+    }
+}
+
+impl Ledger {
+    pub(crate) fn learn_format(&self, name: &str, text: &[u8]) {
+        let text = String::from_utf8_lossy(text);
+        let mut books = self.books();
+        if !books.formats.values().any(|known| known.name() == name && known.text() == text) {
+            match Format::parse(&format!("{name}.toml"), &text) {
+                Ok(format) => drop(books.formats.insert(format.id(), Arc::new(format))),
+                Err(error) => warn!("a format in the spool cannot be used: {error}"),
+            }
+        }
+    }
+
+    pub(crate) fn learn_formats(&self, segment: u64, size: u64) -> Result<()> {
+        let Some(mut scanner) = Scanner::open(&self.folder, Kind::Segment.numbered(segment))? else { return Ok(()) };
+        scanner.for_each(0, size, |_, payload| {
+            if let Some((Entry::Format { name }, text)) = Entry::decode(payload) {
+                self.learn_format(&name, text);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Visits each reading that some upstream has not got yet, until `visit` returns false. Changes nothing.
+pub fn export(folder: &Folder, mut visit: impl FnMut(&Stored) -> bool) -> Result<()> {
+    let ledger = crate::recovery::inspect(folder)?;
+    let positions = ledger.books().positions();
+    let oldest = positions.iter().map(|(_, cursor)| cursor).min_by_key(|cursor| cursor.place).cloned();
+    let everyone = Upstream { name: String::new(), sources: None, required: true };
+    let waits = |stored: &Stored| {
+        let lacks = |(upstream, cursor): &(Upstream, Cursor)| upstream.takes(stored.source()) && cursor.place <= stored.place;
+        positions.is_empty() || positions.iter().any(lacks)
+    };
+    Reader::at(ledger, everyone, oldest.unwrap_or_default()).read(|stored| !waits(stored) || visit(stored))?;
+    Ok(())
+}

@@ -1,0 +1,235 @@
+//! What the store does between commits: save positions, checkpoint, clean up and make room.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use crate::checkpoint::{self, Checkpoint, CheckpointOutcome, Stamp, is_checkpoint};
+use crate::error::{Error, Result};
+use crate::folder::{Kind, Name};
+use crate::position::Location;
+use crate::recovery;
+use crate::settings::WhenFull;
+use crate::store::Store;
+
+/// A restart replays at most this many readings, or this many for each device: saving a large table
+/// more often would cost more flash than the readings do.
+const MIN_REPLAY_READINGS: u64 = 1 << 20;
+const REPLAY_READINGS_A_DEVICE: u64 = 8;
+const MAX_REPLAY_BYTES: u64 = 256 << 20;
+const SAVED_DEVICE_BYTES: u64 = 32;
+const RETRY_MS: u64 = 10_000;
+const POSITIONS_BYTES: u64 = 8 << 10;
+
+#[derive(Default)]
+pub(crate) struct Checkpoints {
+    /// The stamp, number and running time of the last completed checkpoint.
+    pub replay_from: Location,
+    current: Option<u64>,
+    pub last_ms: u64,
+    next_number: u64,
+    /// Since the last one was begun.
+    readings: u64,
+    bytes: u64,
+    pub dirty_since_ms: Option<u64>,
+    in_flight: bool,
+    retry_ms: u64,
+    garbage: Vec<Name>,
+}
+
+impl Checkpoints {
+    pub fn among(listing: &[(Name, u64)]) -> Checkpoints {
+        let names = listing.iter().map(|(name, _)| *name);
+        let numbers = || names.clone().filter(|name| is_checkpoint(*name)).map(|name| name.number);
+        let mut checkpoints = Checkpoints { next_number: numbers().max().unwrap_or(0) + 1, ..Checkpoints::default() };
+        numbers().for_each(|number| checkpoints.discard(number));
+        checkpoints.garbage.extend(names.filter(|name| name.kind == Kind::Unfinished));
+        checkpoints
+    }
+
+    fn discard(&mut self, number: u64) {
+        self.garbage.extend([Kind::Checkpoint, Kind::Loading, Kind::Reloading].map(|kind| kind.numbered(number)));
+    }
+
+    pub fn loaded(&mut self, number: u64, stamp: &Stamp) {
+        self.garbage.retain(|name| !is_checkpoint(*name) || name.number != number);
+        (self.current, self.replay_from, self.last_ms) = (Some(number), stamp.replay_from, stamp.summary.running_ms);
+    }
+
+    pub fn note_commit(&mut self, readings: u64, bytes: u64) {
+        self.readings += readings;
+        self.bytes += bytes;
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.in_flight || self.bytes + self.readings > 0 || self.dirty_since_ms.is_some()
+    }
+}
+
+impl Store {
+    /// Whether an upstream has moved since positions were last saved.
+    pub fn has_unsaved_positions(&self) -> bool {
+        self.ledger.books().positions_changed
+    }
+
+    /// Saves positions for a time when no commit carries them. Losing them only causes redelivery,
+    /// so they get no fsync of their own.
+    pub fn save_positions(&mut self) -> Result<()> {
+        // A full spool would grow without end beside an upstream that is down.
+        if self.lacks_room(POSITIONS_BYTES + self.spool.summary_bytes) {
+            self.commit_letters()?;
+        } else {
+            self.write_positions()?;
+        }
+        // A backlog that is delivered after its checkpoint should not wait for another.
+        self.remove_spent_segments()
+    }
+
+    pub(crate) fn write_positions(&mut self) -> Result<()> {
+        self.commit_letters()?;
+        self.write(&mut [], true)?;
+        self.ledger.books().publish(self.spool.end, &self.summary.tally, self.now_ms);
+        Ok(())
+    }
+
+    /// Without this a restart would take the deleted readings for lost. On a full disk that is the lesser harm.
+    fn fsync_positions(&mut self) -> Result<()> {
+        match self.write_positions().and_then(|()| self.spool.fsync()) {
+            Err(Error::Io { .. }) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// How long until a checkpoint is due. `None` while nothing has changed, or one is being written.
+    pub fn checkpoint_due_in(&self) -> Option<Duration> {
+        let state = &self.checkpoints;
+        if state.in_flight || !state.is_behind() {
+            return None;
+        }
+        let devices = self.dedup.devices.count() as u64;
+        let max_bytes = (self.settings.spool_max_bytes / 4).min(MAX_REPLAY_BYTES).max(devices * SAVED_DEVICE_BYTES);
+        let pressing = state.bytes >= max_bytes || state.readings >= MIN_REPLAY_READINGS.max(devices * REPLAY_READINGS_A_DEVICE);
+        let since_ms = state.dirty_since_ms.unwrap_or(self.ledger.base_ms);
+        let due_ms = if pressing { 0 } else { since_ms.saturating_add(self.settings.checkpoint_interval.as_millis() as u64) };
+        Some(Duration::from_millis(due_ms.max(state.retry_ms).saturating_sub(self.now_ms)))
+    }
+
+    /// `None` if there is nothing new, something is uncommitted, or the recent keys cannot be saved.
+    pub fn begin_checkpoint(&mut self) -> Option<Checkpoint> {
+        if !self.pending.is_empty() || self.checkpoint_due_in().is_none() {
+            return None;
+        }
+        self.checkpoints.retry_ms = self.now_ms + RETRY_MS;
+        self.dedup.seal(self.spool.end, self.now_ms).ok()?;
+        if !self.purge_letters().is_empty() {
+            return None;
+        }
+        let pages = self.checkpoint_pages();
+        let state = &mut self.checkpoints;
+        (state.readings, state.bytes, state.dirty_since_ms, state.in_flight, state.retry_ms) = (0, 0, None, true, 0);
+        state.next_number += 1;
+        Some(Checkpoint { folder: self.ledger.folder.clone(), number: state.next_number - 1, replay_from: self.spool.end, pages })
+    }
+
+    /// The device table may be ahead of the stamp, since replaying a record twice changes nothing.
+    pub(crate) fn checkpoint_pages(&self) -> Vec<Vec<u8>> {
+        let replay_from = self.dedup.sealed_through.max(self.checkpoints.replay_from);
+        let stamp = Stamp { replay_from, summary: self.full_summary(), devices: self.dedup.devices.count() };
+        checkpoint::pages(&stamp, &self.dedup.devices)
+    }
+
+    /// Cleans up if the checkpoint was completed. Only a failed fsync of the spool is an error.
+    pub fn finish_checkpoint(&mut self, outcome: CheckpointOutcome) -> Result<()> {
+        let state = &mut self.checkpoints;
+        state.in_flight = false;
+        let completed = outcome.result.inspect_err(|error| warn!("the checkpoint failed: {error}")).is_ok();
+        if completed {
+            state.current.replace(outcome.number).into_iter().for_each(|older| state.discard(older));
+            (state.replay_from, state.last_ms) = (outcome.replay_from, self.now_ms);
+        } else {
+            state.discard(outcome.number);
+            state.garbage.push(Kind::Checkpoint.numbered(outcome.number).unfinished());
+            (state.dirty_since_ms, state.retry_ms) = (Some(0), self.now_ms + RETRY_MS);
+        }
+        self.ledger.folder.remove_all(&mut state.garbage);
+        if completed {
+            self.remove_spent_segments()?;
+            self.dedup.clean_up(self.now_ms);
+        }
+        Ok(())
+    }
+
+    /// The segments, oldest first, that every upstream is past, or every one that `counts`.
+    fn passed_segments(&self, counts: impl Fn(bool) -> bool) -> Vec<u64> {
+        let books = self.ledger.books();
+        let lanes = books.lanes.values().filter(|lane| counts(lane.upstream.required));
+        let slowest = lanes.map(|lane| lane.cursor.place.record).min();
+        let passed = |&(&segment, &offset): &(&u64, &u64)| slowest.is_none_or(|slowest| Location { segment, offset } <= slowest);
+        self.spool.segments.iter().take_while(passed).map(|(&number, _)| number).collect()
+    }
+
+    /// Deletes the segments that neither an upstream nor a restart needs.
+    fn remove_spent_segments(&mut self) -> Result<()> {
+        let mut spent = self.passed_segments(|_| true);
+        spent.retain(|&number| number < self.checkpoints.replay_from.segment.min(self.spool.end.segment));
+        if !spent.is_empty() {
+            self.fsync_positions()?;
+        }
+        spent.into_iter().for_each(|number| _ = self.remove_segment(number));
+        Ok(())
+    }
+
+    fn remove_segment(&mut self, number: u64) -> bool {
+        let removed = self.spool.remove(number).inspect_err(|error| warn!("cannot delete {error}")).is_ok();
+        if removed {
+            self.ledger.books().segments.remove(&number);
+        }
+        removed
+    }
+
+    /// Frees `bytes` of the spool without waiting for a checkpoint. Nothing may be pending.
+    pub(crate) fn make_room(&mut self, bytes: u64) -> Result<bool> {
+        // Set first, or progress between the look and the wait would wake nobody.
+        self.ledger.books().awaits_room = true;
+        let holds_back = self.settings.when_full == WhenFull::Block;
+        for number in self.passed_segments(|required| required && holds_back) {
+            if number >= self.dedup.sealed_through.segment {
+                // If this fails, the price is a shorter horizon after a restart.
+                let _ = self.dedup.seal(self.spool.end, self.now_ms);
+            }
+            self.purge_letters();
+            if number >= self.spool.end.segment {
+                // The next segment's summary takes over the positions.
+                self.spool.seal()?;
+            }
+            let after = recovery::start_of(&self.ledger, number + 1)?;
+            self.ledger.books().skip_to(&after);
+            self.fsync_positions()?;
+            self.remove_segment(number);
+            if !self.lacks_room(bytes) {
+                self.ledger.books().awaits_room = false;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// For a disk that someone else has filled. Says whether anything was freed.
+    pub(crate) fn free_delivered_segments(&mut self) -> bool {
+        self.ledger.books().awaits_room = true;
+        self.dedup.clean_up(self.now_ms);
+        let mut delivered = self.passed_segments(|_| true);
+        // The newest segment is the only sure record of how far files have been read.
+        delivered.retain(|&number| number < self.spool.end.segment || self.summary.file_marks.is_empty());
+        delivered.into_iter().fold(false, |freed, number| self.remove_segment(number) | freed)
+    }
+
+    /// Saves what the next start needs, short of a checkpoint.
+    pub fn close(&mut self) -> Result<()> {
+        self.commit()?;
+        if self.has_unsaved_positions() || self.now_ms > self.summary.running_ms && !self.spool.segments.is_empty() {
+            self.fsync_positions()?;
+        }
+        Ok(())
+    }
+}

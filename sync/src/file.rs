@@ -1,0 +1,92 @@
+//! The `file` upstream: one reading a line, accepted once it is fsynced.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use crate::batch::Shape;
+use crate::link::{Batch, Event, Failure, Limits, Link, Transport};
+use crate::settings::Settings;
+
+const BATCH_BYTES: usize = 1 << 20;
+const LINE_START: &[u8] = b"{\"gateway\":";
+
+/// `None` is stdout.
+pub(crate) struct FileTarget(pub Option<PathBuf>);
+
+pub(crate) struct FileLink {
+    file: Option<(PathBuf, File)>,
+    written: VecDeque<u64>,
+}
+
+impl Transport for FileTarget {
+    const SHAPE: Shape = Shape::Lines;
+    type Link = FileLink;
+
+    async fn connect(&self, _: &Settings) -> Result<FileLink, Failure> {
+        let file = self.0.as_ref().map(|path| open(path).map(|file| (path.clone(), file)).map_err(|e| failure(path, e)));
+        Ok(FileLink { file: file.transpose()?, written: VecDeque::new() })
+    }
+}
+
+fn failure(path: &Path, error: io::Error) -> Failure {
+    Failure::refused(format_args!("{}: {error}", path.display()))
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let file = File::options().append(true).create(true).open(path)?;
+    if file.metadata()?.is_file() {
+        mend_last_line(&file, &File::open(path)?)?;
+        File::open(path.parent().unwrap_or(path))?.sync_all()?;
+    }
+    Ok(file)
+}
+
+/// A line that a crash or a full disk cut short is taken back, since it is about to be written again.
+fn mend_last_line(mut file: &File, readable: &File) -> io::Result<()> {
+    let size = file.metadata()?.len();
+    let mut tail = vec![0; size.min(BATCH_BYTES as u64) as usize];
+    let start = size - tail.len() as u64;
+    readable.read_exact_at(&mut tail, start)?;
+    let line = tail.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    match line {
+        [] => Ok(()),
+        [0, ..] => file.set_len(size - line.len() as u64),
+        _ if line.iter().zip(LINE_START).all(|(a, b)| a == b) => file.set_len(size - line.len() as u64),
+        _ => file.write_all(b"\n"),
+    }
+}
+
+fn append(path: &Path, file: &mut File, lines: &[u8]) -> io::Result<()> {
+    // After a log rotation the lines belong in the new file.
+    if path.metadata().map(|named| named.ino()).ok() != Some(file.metadata()?.ino()) {
+        *file = open(path)?;
+    }
+    let before = file.metadata()?;
+    let written = file.write_all(lines).and_then(|()| if before.is_file() { file.sync_data() } else { Ok(()) });
+    written.inspect_err(|_| drop(file.set_len(before.len())))
+}
+
+impl Link for FileLink {
+    fn limits(&self) -> Limits {
+        Limits { max_payload_bytes: usize::MAX, max_batch_bytes: BATCH_BYTES, max_in_flight: 1, patience: None }
+    }
+
+    fn send(&mut self, batch: Batch) -> Result<(), Failure> {
+        match &mut self.file {
+            Some((path, file)) => append(path, file, &batch.payload).map_err(|error| failure(path, error))?,
+            None => io::stdout().write_all(&batch.payload).map_err(|error| failure(Path::new("stdout"), error))?,
+        }
+        self.written.push_back(batch.id);
+        Ok(())
+    }
+
+    async fn next(&mut self) -> Result<Event, Failure> {
+        match self.written.pop_front() {
+            Some(id) => Ok(Event::Accepted(id)),
+            None => std::future::pending().await,
+        }
+    }
+}

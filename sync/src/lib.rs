@@ -1,0 +1,32 @@
+//! From the spool to an upstream: batches, the in-flight window, backoff and transports.
+//!
+//! A [`Forwarder`] runs one upstream on a thread of its own.
+//!
+//! Invariants:
+//! - A position moves only over an unbroken run of batches that the upstream has accepted.
+//! - The spool is the only retry queue. Each connection starts afresh from the position.
+//! - Batches are formed when sending, so a changed limit or encoding applies to the backlog.
+//! - Nothing here writes to the data folder, and no connection is shared.
+
+mod batch;
+mod compress;
+mod delivery;
+mod file;
+mod forwarder;
+mod link;
+mod mqtt;
+mod net;
+mod pace;
+mod retry;
+mod settings;
+mod tls;
+
+pub use batch::LineWriter;
+pub use compress::Compression;
+pub use forwarder::{Forwarder, Health};
+pub use link::Failure;
+pub use mqtt::{Broker, Message, MqttTarget, Protocol, Subscription};
+pub use net::{Endpoint, Secret, dial, tune};
+pub use retry::{Backoff, Retry};
+pub use settings::{Settings, Target};
+pub use tls::{ClientTls, ServerTls, TlsFiles};

@@ -1,0 +1,100 @@
+//! The `mqtt` upstream: one QoS 1 message a batch.
+
+use std::collections::VecDeque;
+
+use super::Broker;
+use super::packet::{Incoming, Outgoing, Verdict};
+use super::session::{Activity, Session};
+use crate::batch::Shape;
+use crate::link::{Batch, Event, Failure, FailureKind, Limits, Link, Transport};
+use crate::settings::Settings;
+
+/// The fixed header at its longest, the topic's length, the packet id and an empty list of properties.
+const PUBLISH_OVERHEAD_BYTES: usize = 5 + 2 + 2 + 1;
+/// With less room than this every reading would be dropped as too large, so the limit is taken for a mistake.
+const MIN_PAYLOAD_BYTES: usize = 200;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MqttTarget {
+    pub broker: Broker,
+    pub topic: String,
+}
+
+struct Unanswered {
+    packet_id: u16,
+    batch_id: u64,
+    /// Where the packet ends in the stream.
+    end: u64,
+}
+
+pub(crate) struct Publisher {
+    session: Session,
+    topic: String,
+    limits: Limits,
+    unanswered: VecDeque<Unanswered>,
+    last_packet_id: u16,
+}
+
+impl Transport for MqttTarget {
+    const SHAPE: Shape = Shape::Object;
+    type Link = Publisher;
+
+    async fn connect(&self, settings: &Settings) -> Result<Publisher, Failure> {
+        let (session, welcome) = Session::connect(&self.broker, false, settings.ack_timeout).await?;
+        if welcome.max_qos == Some(0) {
+            return Err(Failure::refused("the broker allows only QoS 0, under which it never confirms a message"));
+        }
+        let max_packet_bytes = settings.max_message_bytes.min(welcome.max_packet_bytes.map_or(usize::MAX, |max| max as usize));
+        let max_payload_bytes = max_packet_bytes.saturating_sub(PUBLISH_OVERHEAD_BYTES + self.topic.len());
+        if max_payload_bytes < MIN_PAYLOAD_BYTES {
+            return Err(Failure::refused(format_args!("packets of {max_packet_bytes} bytes are too small for any reading")));
+        }
+        let limits = Limits {
+            max_payload_bytes,
+            max_batch_bytes: max_payload_bytes,
+            max_in_flight: welcome.receive_max.unwrap_or(u16::MAX).max(1).into(),
+            patience: Some(settings.ack_timeout.min(session.keep_alive)),
+        };
+        Ok(Publisher { session, topic: self.topic.clone(), limits, unanswered: VecDeque::new(), last_packet_id: 0 })
+    }
+}
+
+impl Link for Publisher {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn send(&mut self, batch: Batch) -> Result<(), Failure> {
+        self.last_packet_id = self.last_packet_id % u16::MAX + 1;
+        let packet_id = self.last_packet_id;
+        let end = self.session.send(Outgoing::Publish { id: packet_id, topic: &self.topic, payload: batch.payload.into() })?;
+        self.unanswered.push_back(Unanswered { packet_id, batch_id: batch.id, end });
+        Ok(())
+    }
+
+    async fn next(&mut self) -> Result<Event, Failure> {
+        loop {
+            match self.session.next().await? {
+                // Later batches that vanish into a buffer say nothing of the link.
+                Activity::Wrote { from } if self.unanswered.front().is_some_and(|oldest| from < oldest.end) => {
+                    return Ok(Event::Moving);
+                }
+                Activity::Packet { packet: Incoming::PubAck { id, verdict }, .. } => {
+                    let index = self.unanswered.iter().position(|sent| sent.packet_id == id);
+                    let Some(Unanswered { batch_id, .. }) = index.and_then(|index| self.unanswered.remove(index)) else { continue };
+                    return match verdict {
+                        Verdict::Accepted => Ok(Event::Accepted(batch_id)),
+                        Verdict::NoSubscribers => Ok(Event::Unheard(batch_id)),
+                        Verdict::TooLarge => Err(Failure::new(FailureKind::TooLarge(Some(batch_id)), "a message was too large for the broker")),
+                        Verdict::Refused(reason) => Err(Failure::refused(format_args!("the broker refused a message: {reason}"))),
+                    };
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn close(&mut self) {
+        self.session.close().await;
+    }
+}

@@ -1,0 +1,183 @@
+//! One MQTT connection: its buffers, packet boundaries and keep-alive.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, BytesMut};
+use tokio::io::AsyncWrite;
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::packet::{self, Incoming, Outgoing, Welcome};
+use super::{Broker, Protocol};
+use crate::link::{Failure, FailureKind};
+use crate::net::Stream;
+
+/// A larger incoming message is cut to `KEPT_BYTES`, which hold any topic, and the rest is read and discarded.
+pub(super) const MAX_INCOMING_BYTES: usize = 4 << 20;
+const KEPT_BYTES: usize = 80 << 10;
+const READ_BYTES: usize = 4 << 10;
+
+pub(super) enum Activity {
+    Packet { packet: Incoming, cut_short: bool },
+    /// The socket took bytes, starting this far into all that was ever queued.
+    Wrote { from: u64 },
+}
+
+pub(super) struct Session {
+    stream: Box<dyn Stream>,
+    protocol: Protocol,
+    inbound: BytesMut,
+    discard_bytes: usize,
+    outbound: BytesMut,
+    written: u64,
+    pub keep_alive: Duration,
+    /// How long a ping may go unanswered while nothing else moves.
+    patience: Duration,
+    last_write: Instant,
+    last_read: Instant,
+    awaits_pong: bool,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Session {
+    pub async fn connect(broker: &Broker, persistent: bool, patience: Duration) -> Result<(Session, Welcome), Failure> {
+        let mut session = Session {
+            stream: broker.endpoint.connect().await?,
+            protocol: broker.protocol,
+            inbound: BytesMut::new(),
+            discard_bytes: 0,
+            outbound: BytesMut::new(),
+            written: 0,
+            keep_alive: broker.keep_alive,
+            patience: patience.max(broker.keep_alive),
+            last_write: Instant::now(),
+            last_read: Instant::now(),
+            awaits_pong: true,
+            timer: Box::pin(sleep(Duration::ZERO)),
+        };
+        session.send(Outgoing::Connect { broker, persistent })?;
+        loop {
+            match session.next().await? {
+                Activity::Packet { packet: Incoming::ConnAck(welcome), .. } => {
+                    // Zero only means that the broker needs no pings. We still need to notice a dead link.
+                    if let Some(seconds @ 1..) = welcome.keep_alive_seconds {
+                        session.keep_alive = Duration::from_secs(seconds.into());
+                    }
+                    session.timer.as_mut().reset(Instant::now());
+                    return Ok((session, welcome));
+                }
+                Activity::Packet { .. } => return Err(Failure::refused("the server does not speak MQTT")),
+                Activity::Wrote { .. } => {}
+            }
+        }
+    }
+
+    /// Queues a packet, and says how far into all that was ever queued it ends.
+    pub fn send(&mut self, packet: Outgoing) -> Result<u64, Failure> {
+        packet::write(self.protocol, packet, &mut self.outbound)?;
+        Ok(self.written + self.outbound.len() as u64)
+    }
+
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> Result<Activity, Failure> {
+        poll_fn(|cx| {
+            // Reading comes first: a broker that hangs up on a write has often said why.
+            if let Poll::Ready(activity) = self.poll_read(cx) {
+                return Poll::Ready(activity);
+            }
+            self.keep_alive(cx)?;
+            self.poll_write(cx)
+        })
+        .await
+    }
+
+    /// Writes and pings without reading, for a reader that is held back. Ends only with a failure.
+    pub async fn idle(&mut self) -> Failure {
+        loop {
+            let step = poll_fn(|cx| {
+                self.awaits_pong = false;
+                self.keep_alive(cx)?;
+                self.poll_write(cx)
+            });
+            if let Err(failure) = step.await {
+                return failure;
+            }
+        }
+    }
+
+    pub async fn close(&mut self) {
+        if self.send(Outgoing::Disconnect).is_ok() {
+            // Reading on until the broker closes keeps a reset from overtaking what was written.
+            while self.next().await.is_ok() {}
+        }
+    }
+
+    fn keep_alive(&mut self, cx: &mut Context) -> Result<(), Failure> {
+        while self.timer.as_mut().poll(cx).is_ready() {
+            let now = Instant::now();
+            let ping_at = self.last_write + self.keep_alive;
+            let dead_at = self.last_write.max(self.last_read) + self.patience;
+            if self.awaits_pong && now >= dead_at {
+                return Err(Failure::new(FailureKind::Stalled, format_args!("the broker has been silent for {:?}", self.patience)));
+            }
+            if !self.awaits_pong && now >= ping_at {
+                self.send(Outgoing::Ping)?;
+                (self.awaits_pong, self.last_write) = (true, now);
+            }
+            let next = if self.awaits_pong { dead_at.max(now + Duration::from_secs(1)) } else { ping_at };
+            self.timer.as_mut().reset(next.min(now + self.keep_alive));
+        }
+        Ok(())
+    }
+
+    fn poll_write(&mut self, cx: &mut Context) -> Poll<Result<Activity, Failure>> {
+        if self.outbound.is_empty() {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            return Poll::Pending;
+        }
+        let count = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.outbound))?;
+        self.outbound.advance(count);
+        self.last_write = Instant::now();
+        self.written += count as u64;
+        Poll::Ready(Ok(Activity::Wrote { from: self.written - count as u64 }))
+    }
+
+    fn poll_read(&mut self, cx: &mut Context) -> Poll<Result<Activity, Failure>> {
+        loop {
+            let discarded = self.discard_bytes.min(self.inbound.len());
+            self.inbound.advance(discarded);
+            self.discard_bytes -= discarded;
+            if let Some(activity) = self.take_packet()? {
+                return Poll::Ready(Ok(activity));
+            }
+            self.inbound.reserve(READ_BYTES);
+            if ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.inbound))? == 0 {
+                return Poll::Ready(Err(Failure::broken("the broker closed the connection")));
+            }
+            (self.awaits_pong, self.last_read) = (false, Instant::now());
+        }
+    }
+
+    fn take_packet(&mut self) -> Result<Option<Activity>, Failure> {
+        let Some(length_bytes) = self.inbound.iter().skip(1).take(4).position(|byte| byte & 0x80 == 0) else {
+            return if self.inbound.len() < 5 { Ok(None) } else { Err(Failure::refused("the server does not speak MQTT")) };
+        };
+        let mut header_bytes = length_bytes + 2;
+        let body_bytes = self.inbound[1..header_bytes].iter().rfold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7F));
+        let cut_short = body_bytes > MAX_INCOMING_BYTES;
+        let kept = if cut_short { KEPT_BYTES } else { body_bytes };
+        if self.inbound.len() < header_bytes + kept {
+            return Ok(None);
+        }
+        let mut bytes = self.inbound.split_to(header_bytes + kept);
+        if cut_short {
+            self.discard_bytes = body_bytes - kept;
+            let mut shorter = BytesMut::from(&[bytes[0], kept as u8 | 0x80, (kept >> 7) as u8 | 0x80, (kept >> 14) as u8][..]);
+            shorter.put_slice(&bytes[header_bytes..]);
+            (bytes, header_bytes) = (shorter, 4);
+        }
+        Ok(Some(Activity::Packet { packet: packet::read(self.protocol, bytes, header_bytes)?, cut_short }))
+    }
+}

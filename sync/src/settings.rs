@@ -1,0 +1,48 @@
+//! What a forwarder is told by the config.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::compress::Compression;
+use crate::mqtt::MqttTarget;
+use crate::retry::Retry;
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Target {
+    Mqtt(Box<MqttTarget>),
+    File(PathBuf),
+    Stdout,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Settings {
+    pub name: String,
+    pub gateway: String,
+    pub target: Target,
+    pub compression: Compression,
+    pub max_message_bytes: usize,
+    pub max_delay: Duration,
+    pub max_in_flight: usize,
+    pub max_messages_per_second: Option<u32>,
+    pub ack_timeout: Duration,
+    pub retry: Retry,
+}
+
+impl Settings {
+    pub fn new(name: &str, gateway: &str, target: Target) -> Settings {
+        Settings {
+            name: name.into(),
+            gateway: gateway.into(),
+            max_delay: if target == Target::Stdout { Duration::ZERO } else { Duration::from_secs(1) },
+            target,
+            compression: Compression::None,
+            max_message_bytes: 60 << 10,
+            max_in_flight: 16,
+            max_messages_per_second: None,
+            ack_timeout: Duration::from_secs(30),
+            retry: Retry::default(),
+        }
+    }
+}
