@@ -265,5 +265,7 @@ pub(crate) fn suggest(typed: &str, known: &[&str]) -> String {
 /// Hex as people paste it: any case, with or without white space, colons, commas and `0x`.
 pub fn parse_hex(text: &str) -> std::result::Result<Vec<u8>, hex::FromHexError> {
     let words = text.split(|c: char| c.is_whitespace() || matches!(c, ':' | ',' | '\u{feff}'));
-    hex::decode(words.map(|word| word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word)).collect::<String>())
+    hex::decode(
+        words.map(|word| word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word)).collect::<String>(),
+    )
 }

@@ -22,7 +22,8 @@ impl Format {
         let mut notes = vec![(0..framing.sync.len().min(frame.len()), "sync".to_string())];
         note_value(&mut notes, "frame size", &framing.length, View::whole(frame), 0);
         if let Some(checksum) = &framing.checksum
-            && let (Some(place), Some((stored, computed))) = (checksum.place(frame), checksum.stored_and_computed(frame))
+            && let (Some(place), Some((stored, computed))) =
+                (checksum.place(frame), checksum.stored_and_computed(frame))
         {
             let digits = 2 + 2 * place.len();
             notes.push((place, format!("checksum: stored {stored:#0digits$x}, computed {computed:#0digits$x}")));
@@ -64,9 +65,12 @@ impl Format {
                 }
                 for from in 0..=MAX_GUESSED_FROM.max(given.from) {
                     let at = if given.at < 0 { end - size as isize } else { given.at };
-                    let guess = Checksum { algorithm: algorithm.clone(), order, at, from, stop_bytes: given.stop_bytes };
+                    let guess =
+                        Checksum { algorithm: algorithm.clone(), order, at, from, stop_bytes: given.stop_bytes };
                     if !frames.is_empty() && frames.iter().all(|frame| guess.passes(frame)) {
-                        let line = format!(r#"checksum = {{ algorithm = "{name}", from = {from}, byte_order = "{order_name}" }}"#);
+                        let line = format!(
+                            r#"checksum = {{ algorithm = "{name}", from = {from}, byte_order = "{order_name}" }}"#
+                        );
                         guesses.push(((size != given.algorithm.size(), from != given.from), line));
                     }
                 }

@@ -20,10 +20,15 @@ pub(crate) struct Framing {
 }
 
 pub(crate) enum Candidate {
-    Intact { size: usize },
+    Intact {
+        size: usize,
+    },
     Incomplete,
     /// `size` is what the header claims, or 0 if it claims nothing credible.
-    Bad { fault: Fault, size: usize },
+    Bad {
+        fault: Fault,
+        size: usize,
+    },
 }
 
 impl Framing {
@@ -41,9 +46,12 @@ impl Framing {
         let trailer = stop.len() + if trailing { trailer } else { 0 };
         let header = sync.len().max(length.at.unsigned_abs() + length.size);
         let min_size = (header + trailer).max(checksum.as_ref().map_or(0, Checksum::min_frame_bytes));
-        let max_size = node.optional("max_size", |n| n.integer(1..=MAX_FRAME_BYTES))?.unwrap_or(DEFAULT_MAX_FRAME_BYTES);
+        let max_size =
+            node.optional("max_size", |n| n.integer(1..=MAX_FRAME_BYTES))?.unwrap_or(DEFAULT_MAX_FRAME_BYTES);
         if max_size < min_size {
-            return Err(node.error(format_args!("max_size is {max_size}, but header and checksum take {min_size} bytes")));
+            return Err(
+                node.error(format_args!("max_size is {max_size}, but header and checksum take {min_size} bytes"))
+            );
         }
         Ok(Framing { sync, length, checksum, stop, max_size, min_size, trailer })
     }

@@ -105,7 +105,12 @@ impl Samples {
         if reach > size {
             return Err(node.require("size")?.error(format_args!("a sample's values need {reach} bytes, not {size}")));
         }
-        Ok(Samples { at: offset(node.require("at")?)?, size, count: Count::parse(node.require("count")?, order)?, layout })
+        Ok(Samples {
+            at: offset(node.require("at")?)?,
+            size,
+            count: Count::parse(node.require("count")?, order)?,
+            layout,
+        })
     }
 }
 
@@ -138,6 +143,7 @@ impl Layout {
     pub fn fits(&self, view: View) -> bool {
         self.reach.0 <= view.body_end
             && self.reach.1 <= view.bytes.len()
-            && (!self.has_arrays || self.fields.iter().all(|field| field.count.is_none() || field.locate(view).is_some()))
+            && (!self.has_arrays
+                || self.fields.iter().all(|field| field.count.is_none() || field.locate(view).is_some()))
     }
 }

@@ -22,7 +22,9 @@ impl<'a> Frame<'a> {
         if !message.layout.fits(view) || message.reply.as_ref().is_some_and(|reply| !reply.fits(view.bytes)) {
             return Err(Fault::Short);
         }
-        let Some(samples) = &message.samples else { return Ok(Frame { message, view, first_sample_at: 0, readings: 1 }) };
+        let Some(samples) = &message.samples else {
+            return Ok(Frame { message, view, first_sample_at: 0, readings: 1 });
+        };
         let place = samples.count.locate(view, samples.at, samples.size).ok_or(Fault::Short)?;
         if !view.bytes[place.clone()].chunks(samples.size).all(|sample| samples.layout.fits(View::whole(sample))) {
             return Err(Fault::Short);

@@ -103,10 +103,19 @@ pub(crate) enum Number {
 #[derive(Clone, Copy, Debug)]
 enum Scaling {
     None,
-    Whole { scale: i64, add: i64 },
+    Whole {
+        scale: i64,
+        add: i64,
+    },
     /// Dividing by 10 gives 0.3 where multiplying by 0.1 gives 0.30000000000000004.
-    Divide { add_first: f64, divisor: f64 },
-    Multiply { scale: f64, add: f64 },
+    Divide {
+        add_first: f64,
+        divisor: f64,
+    },
+    Multiply {
+        scale: f64,
+        add: f64,
+    },
 }
 
 #[derive(Clone, Debug)]

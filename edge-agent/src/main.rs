@@ -1,1 +1,26 @@
-fn main(){}
+//! The edge-agent process: command line, config, sources, wiring, control socket, metrics and systemd.
+
+mod agent;
+mod board;
+mod cli;
+mod clock;
+mod commands;
+mod commit;
+mod config;
+mod control;
+mod exit;
+mod fleet;
+mod log;
+mod metrics;
+mod replay;
+mod sources;
+mod status;
+mod systemd;
+mod watcher;
+mod wiring;
+
+fn main() -> std::process::ExitCode {
+    let cli = <cli::Cli as clap::Parser>::parse();
+    log::install(cli.log_level);
+    exit::report(commands::dispatch(cli))
+}

@@ -27,8 +27,11 @@ pub(crate) fn pages(stamp: &Stamp, devices: &Devices) -> Vec<Vec<u8>> {
     let mut pages: Vec<Vec<u8>> = Vec::new();
     let mut emit = |mut bytes: &[u8]| {
         while !bytes.is_empty() {
-            let mut page = pages.pop_if(|page| page.len() < PAGE_DATA_BYTES).unwrap_or_else(|| Vec::with_capacity(MAX_PAGE_BYTES));
-            page.extend_from_slice(bytes.split_off(..bytes.len().min(PAGE_DATA_BYTES - page.len())).unwrap_or_default());
+            let mut page =
+                pages.pop_if(|page| page.len() < PAGE_DATA_BYTES).unwrap_or_else(|| Vec::with_capacity(MAX_PAGE_BYTES));
+            page.extend_from_slice(
+                bytes.split_off(..bytes.len().min(PAGE_DATA_BYTES - page.len())).unwrap_or_default(),
+            );
             pages.push(page);
         }
     };
@@ -78,7 +81,8 @@ pub(crate) fn load(folder: &Folder, name: Name, seed: u64) -> Result<Option<(Sta
     let _ = folder.rename(marked, Kind::Checkpoint.numbered(name.number));
     let Some(bytes) = pages.ok().and_then(join) else { return Ok(None) };
     record::check_version(&bytes, &path)?;
-    let Some(Ok((stamp, table))) = bytes.get(FILE_HEADER_BYTES as usize..).map(postcard::take_from_bytes::<Stamp>) else {
+    let Some(Ok((stamp, table))) = bytes.get(FILE_HEADER_BYTES as usize..).map(postcard::take_from_bytes::<Stamp>)
+    else {
         return Ok(None);
     };
     Ok(Devices::load(seed, stamp.devices, table).map(|devices| (stamp, devices)))
@@ -100,6 +104,12 @@ pub struct CheckpointOutcome {
 }
 
 impl Checkpoint {
+    /// The outcome to hand back if this is never written.
+    pub fn abandoned(&self) -> CheckpointOutcome {
+        let result = Err(std::io::Error::other("no thread could be started")).at(&self.folder.root);
+        CheckpointOutcome { number: self.number, replay_from: self.replay_from, result }
+    }
+
     pub fn write(self) -> CheckpointOutcome {
         let Checkpoint { folder, number, replay_from, pages } = self;
         let name = Kind::Checkpoint.numbered(number);

@@ -78,6 +78,10 @@ impl Chunk {
             + self.replies.len()
     }
 
+    pub fn partition(&self) -> &str {
+        &self.origin.partition
+    }
+
     pub fn readings(&self) -> u64 {
         self.sightings.all.len() as u64
     }

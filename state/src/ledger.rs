@@ -124,7 +124,9 @@ impl Ledger {
     fn advance(&self, upstream: &str, progress: Progress, letter: Option<Letter>) {
         let mut guard = self.books();
         let books = &mut *guard;
-        let Some(lane) = books.lanes.get_mut(upstream).filter(|lane| lane.cursor.place < progress.to.place) else { return };
+        let Some(lane) = books.lanes.get_mut(upstream).filter(|lane| lane.cursor.place < progress.to.place) else {
+            return;
+        };
         let passed = progress.to.tally.since(&lane.cursor.tally, &lane.upstream);
         // What a full spool took away while it was in flight has been counted already.
         let found = if lane.cursor.place > progress.from { progress.readings.min(passed) } else { progress.readings };
@@ -165,7 +167,8 @@ impl Ledger {
 
 impl Books {
     pub fn new(segments: BTreeMap<u64, u64>, end: Location, tally: Tally, positions: Vec<(Upstream, Cursor)>) -> Books {
-        let lane = |(upstream, cursor): (Upstream, Cursor)| (upstream.name.clone(), Lane { upstream, cursor, wake: None });
+        let lane =
+            |(upstream, cursor): (Upstream, Cursor)| (upstream.name.clone(), Lane { upstream, cursor, wake: None });
         Books { segments, end, tally, lanes: positions.into_iter().map(lane).collect(), ..Books::default() }
     }
 
@@ -229,7 +232,11 @@ impl Books {
         }
         for (name, lane) in old {
             self.positions_changed = true;
-            self.drop_readings(&name, DropReason::UpstreamRemoved, self.tally.since(&lane.cursor.tally, &lane.upstream));
+            self.drop_readings(
+                &name,
+                DropReason::UpstreamRemoved,
+                self.tally.since(&lane.cursor.tally, &lane.upstream),
+            );
         }
     }
 }

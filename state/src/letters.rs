@@ -153,7 +153,9 @@ impl Letters {
     pub fn commit(&mut self) -> Result<()> {
         let file_bytes = self.file_bytes();
         for (shelf, kind) in self.shelves.iter_mut().zip(KINDS).filter(|(shelf, _)| !shelf.pending.is_empty()) {
-            shelf.active.take_if(|file| file.size > FILE_HEADER_BYTES && file.size + shelf.pending.len() as u64 > file_bytes);
+            shelf
+                .active
+                .take_if(|file| file.size > FILE_HEADER_BYTES && file.size + shelf.pending.len() as u64 > file_bytes);
             let file = match &mut shelf.active {
                 Some(file) => file,
                 None => {

@@ -29,7 +29,7 @@ mod store;
 mod upkeep;
 
 pub use checkpoint::{Checkpoint, CheckpointOutcome};
-pub use dedup::KnownDevice;
+pub use dedup::{DeviceList, KnownDevice};
 #[cfg(feature = "simulation")]
 pub use disk::simulated::{Faults, Sabotage, SimulatedDisk};
 pub use error::Error;

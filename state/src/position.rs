@@ -88,6 +88,8 @@ pub struct Cursor {
 pub struct FileMark {
     /// Chosen by the source, and kept while the file is renamed.
     pub id: u64,
+    /// As first seen, so that a default device id survives a rename.
+    pub path: String,
     pub inode: u64,
     /// Nanoseconds since 1970, where the filesystem records it.
     pub created: Option<u64>,

@@ -32,7 +32,8 @@ pub(crate) fn file_header() -> Vec<u8> {
 
 /// Refuses a file of a newer version. A header that is merely damaged is no reason to.
 pub(crate) fn check_version(header: &[u8], path: &Path) -> Result<()> {
-    let intact = header.len() >= 16 && header.starts_with(FILE_MAGIC) && word(header, 12) == crc32fast::hash(&header[..12]);
+    let intact =
+        header.len() >= 16 && header.starts_with(FILE_MAGIC) && word(header, 12) == crc32fast::hash(&header[..12]);
     match intact.then(|| word(header, 8)) {
         Some(version) if version > VERSION => Err(Error::Newer { path: path.into(), version }),
         _ => Ok(()),
@@ -155,7 +156,8 @@ impl Scanner {
             let old_size = window.len();
             window.copy_within(old_size - kept.., 0);
             window.resize((size + HEADER_BYTES).max(READ_BYTES).min((end - offset) as usize), 0);
-            let filled = read_past_bad_blocks(&*self.file, &mut window[kept..], offset + kept as u64, &self.path).at(&self.path)?;
+            let filled = read_past_bad_blocks(&*self.file, &mut window[kept..], offset + kept as u64, &self.path)
+                .at(&self.path)?;
             window.truncate(kept + filled);
             (self.window, self.window_offset) = (window, offset);
         }
@@ -164,26 +166,31 @@ impl Scanner {
     }
 }
 
-    /// A block that stays unreadable comes back as zeros, and so counts as damage.
-    pub(crate) fn read_past_bad_blocks(file: &dyn DiskFile, buffer: &mut [u8], offset: u64, path: &Path) -> io::Result<usize> {
-        match file.read_at(buffer, offset) {
-            Err(error) if is_damage(&error) => warn!("{}: near byte {offset}: {error}", path.display()),
-            outcome => return outcome,
-        }
-        let mut filled = 0;
-        while filled < buffer.len() {
-            let at = offset + filled as u64;
-            let size = (BLOCK_BYTES - at as usize % BLOCK_BYTES).min(buffer.len() - filled);
-            let block = &mut buffer[filled..filled + size];
-            match (0..READ_TRIES).find_map(|_| file.read_at(block, at).ok()) {
-                Some(count) if count < size => return Ok(filled + count),
-                Some(_) => {}
-                None => block.fill(0),
-            }
-            filled += size;
-        }
-        Ok(filled)
+/// A block that stays unreadable comes back as zeros, and so counts as damage.
+pub(crate) fn read_past_bad_blocks(
+    file: &dyn DiskFile,
+    buffer: &mut [u8],
+    offset: u64,
+    path: &Path,
+) -> io::Result<usize> {
+    match file.read_at(buffer, offset) {
+        Err(error) if is_damage(&error) => warn!("{}: near byte {offset}: {error}", path.display()),
+        outcome => return outcome,
     }
+    let mut filled = 0;
+    while filled < buffer.len() {
+        let at = offset + filled as u64;
+        let size = (BLOCK_BYTES - at as usize % BLOCK_BYTES).min(buffer.len() - filled);
+        let block = &mut buffer[filled..filled + size];
+        match (0..READ_TRIES).find_map(|_| file.read_at(block, at).ok()) {
+            Some(count) if count < size => return Ok(filled + count),
+            Some(_) => {}
+            None => block.fill(0),
+        }
+        filled += size;
+    }
+    Ok(filled)
+}
 
 /// The open end of a file of records.
 pub(crate) struct Appender {

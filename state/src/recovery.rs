@@ -71,7 +71,9 @@ pub(crate) fn recover(folder: &Folder, settings: &Settings, random: u64) -> Resu
     let gap = replay(&formats, &segments, checkpoints.replay_from, &mut summary, |record, head, frames| {
         letters.retired.extend(&head.retires);
         checkpoints.note_commit(head.count.into(), frames.len() as u64);
-        if !formats.books().formats.contains_key(&head.format) && searched.replace(record.segment) != Some(record.segment) {
+        if !formats.books().formats.contains_key(&head.format)
+            && searched.replace(record.segment) != Some(record.segment)
+        {
             formats.learn_formats(record.segment, segments[&record.segment])?;
         }
         let Some(format) = formats.books().formats.get(&head.format).cloned() else {
@@ -92,7 +94,8 @@ pub(crate) fn recover(folder: &Folder, settings: &Settings, random: u64) -> Resu
     })?;
 
     // History that is newer than all that was replayed has keys that the device table never saw.
-    let gap = gap || undecoded || dedup.last_sealed_ms() > summary.running_ms || dedup.sealed_through > end_of(&segments);
+    let gap =
+        gap || undecoded || dedup.last_sealed_ms() > summary.running_ms || dedup.sealed_through > end_of(&segments);
     summary.running_ms = summary.running_ms.max(dedup.last_sealed_ms());
     dedup.amnesia.keys_until_ms = dedup.amnesia.keys_until_ms.max(summary.amnesia.keys_until_ms);
     dedup.amnesia.devices_until_ms = dedup.amnesia.devices_until_ms.max(summary.amnesia.devices_until_ms);
@@ -104,7 +107,13 @@ pub(crate) fn recover(folder: &Folder, settings: &Settings, random: u64) -> Resu
     let end = positions.chain([dedup.sealed_through, checkpoints.replay_from]).fold(end_of(&segments), Location::max);
     let mut books = Books::new(segments, end, summary.tally.clone(), std::mem::take(&mut summary.positions));
     books.formats = std::mem::take(&mut formats.books().formats);
-    Ok(Recovered { ledger: Ledger::new(folder.clone(), summary.running_ms, books), summary, dedup, letters, checkpoints })
+    Ok(Recovered {
+        ledger: Ledger::new(folder.clone(), summary.running_ms, books),
+        summary,
+        dedup,
+        letters,
+        checkpoints,
+    })
 }
 
 /// After a `kill -9` the page cache shows writes that no fsync has covered. Nothing may rely on them as they are.
@@ -189,7 +198,9 @@ pub(crate) fn start_of(ledger: &Ledger, first: u64) -> Result<Cursor> {
                     (cursor.tally, cursor.accepted_ms) = (summary.tally.clone(), summary.running_ms);
                     break 'search;
                 }
-                Some((Entry::Readings(head), _)) => drop(firsts.entry(head.source.clone()).or_insert(head.tally_before)),
+                Some((Entry::Readings(head), _)) => {
+                    firsts.entry(head.source.clone()).or_insert(head.tally_before);
+                }
                 _ => {}
             }
         }

@@ -20,7 +20,9 @@ const RESTORING: Name = Name { kind: Kind::Restoring, number: 0 };
 #[derive(Serialize, Deserialize)]
 enum Item {
     /// Begins a file of the data folder, whose bytes follow as `Data`.
-    File { name: String },
+    File {
+        name: String,
+    },
     Data,
     /// A page of the checkpoint.
     Page,
@@ -54,7 +56,8 @@ impl Store {
 impl Snapshot {
     /// Roughly what [`Snapshot::write_to`] writes.
     pub fn bytes(&self) -> u64 {
-        self.files.iter().map(|(_, size, _)| size).sum::<u64>() + self.pages.iter().map(|page| page.len() as u64).sum::<u64>()
+        self.files.iter().map(|(_, size, _)| size).sum::<u64>()
+            + self.pages.iter().map(|page| page.len() as u64).sum::<u64>()
     }
 
     pub fn write_to(self, out: &mut dyn Write) -> io::Result<()> {
@@ -149,7 +152,8 @@ fn fill(folder: &Folder, savepoint: &Path, progress: &mut dyn FnMut(u64)) -> Res
     folder.create(RESTORING)?;
     folder.fsync()?;
     let (mut open, mut pages): (Option<(Box<dyn DiskFile>, u64)>, _) = (None, Vec::new());
-    let finish = |open: Option<(Box<dyn DiskFile>, u64)>| open.map_or(Ok(()), |(file, _)| file.fsync().at(&folder.root));
+    let finish =
+        |open: Option<(Box<dyn DiskFile>, u64)>| open.map_or(Ok(()), |(file, _)| file.fsync().at(&folder.root));
     let damaged = || Error::Damaged { path: savepoint.into(), offset: 0 };
     read(savepoint, |item, body| {
         progress(body.len() as u64);

@@ -23,6 +23,8 @@ pub enum WhenFull {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Settings {
+    /// Stored with each reading, whose identity must outlive a restore on another gateway.
+    pub gateway: String,
     pub dedup_mode: DedupMode,
     pub horizon: Duration,
     pub dedup_max_bytes: u64,
@@ -39,6 +41,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Settings {
+            gateway: String::new(),
             dedup_mode: DedupMode::Exact,
             horizon: Duration::from_hours(24),
             dedup_max_bytes: 256 << 20,

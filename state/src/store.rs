@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::dedup::{Dedup, KnownDevice};
+use crate::dedup::{Dedup, DeviceList};
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::intake::Chunk;
@@ -77,7 +77,7 @@ impl Store {
         let spool = Writer::new(folder.clone(), books.segments.clone(), books.end);
         drop(books);
         let mut store = Store {
-            pending: Pending::new(random.into(), summary.tally.clone()),
+            pending: Pending::new(settings.gateway.clone(), random.into(), summary.tally.clone()),
             now_ms: ledger.base_ms,
             settings: settings.clone(),
             ledger,
@@ -118,14 +118,16 @@ impl Store {
     pub fn admit(&mut self, chunk: &Chunk) -> Result<Admission> {
         let source = &chunk.origin.source;
         // Up to three bytes list each repeated sample of a frame that is kept.
-        let size = (chunk.frame_bytes + 3 * (chunk.sightings.all.len() - chunk.spans.len()) + 8 * chunk.retires.len()) as u64;
+        let size =
+            (chunk.frame_bytes + 3 * (chunk.sightings.all.len() - chunk.spans.len()) + 8 * chunk.retires.len()) as u64;
         let wanted = size + source.format.text().len() as u64 + self.spool.summary_bytes + SLACK_BYTES;
         let lacks_room = self.lacks_room(self.pending.bytes() + wanted);
         let wants_seal = self.dedup.wants_seal(self.now_ms);
         let max_commit_bytes = MAX_COMMIT_BYTES.min(self.settings.segment_bytes().saturating_sub(SLACK_BYTES));
         let letter_bytes = self.letters.pending_bytes();
         if (!self.pending.is_empty() && (lacks_room || wants_seal || self.pending.bytes() + size > max_commit_bytes))
-            || (letter_bytes > 0 && letter_bytes + chunk.rejected_bytes as u64 > MAX_COMMIT_BYTES.min(self.letters.file_bytes()))
+            || (letter_bytes > 0
+                && letter_bytes + chunk.rejected_bytes as u64 > MAX_COMMIT_BYTES.min(self.letters.file_bytes()))
         {
             return Ok(Admission::CommitFirst);
         }
@@ -208,11 +210,17 @@ impl Store {
         books.positions_changed &= !with_positions;
         drop(books);
         if with_positions {
-            let entry = Entry::Positions { running_ms: self.now_ms, tally: self.summary.tally.clone(), positions: positions.clone() };
+            let entry = Entry::Positions {
+                running_ms: self.now_ms,
+                tally: self.summary.tally.clone(),
+                positions: positions.clone(),
+            };
             record::append(&mut saved, &entry, &[]);
         }
-        let summary = || Summary { running_ms: self.now_ms, positions, amnesia: self.dedup.amnesia, ..self.summary.clone() };
-        let written = self.spool.write(&mut [&mut saved, records], &self.pending.formats, self.settings.segment_bytes(), summary);
+        let summary =
+            || Summary { running_ms: self.now_ms, positions, amnesia: self.dedup.amnesia, ..self.summary.clone() };
+        let written =
+            self.spool.write(&mut [&mut saved, records], &self.pending.formats, self.settings.segment_bytes(), summary);
         written.inspect_err(|_| self.ledger.books().positions_changed |= with_positions)
     }
 
@@ -226,9 +234,9 @@ impl Store {
         self.summary.file_marks.iter().filter(|((name, _), _)| name == source).map(|(_, mark)| mark.clone()).collect()
     }
 
-    /// The devices that have been silent for at least this long, by id.
-    pub fn devices(&self, silent_for: Duration) -> impl Iterator<Item = KnownDevice> {
-        self.dedup.devices.known(self.now_ms, silent_for.as_millis() as u64)
+    /// A quick copy of the device table, to be gone through on another thread.
+    pub fn devices(&self) -> DeviceList {
+        self.dedup.devices.list(self.now_ms)
     }
 
     /// Takes replayed letters out of the dead-letter files, and gives those that could not be taken out yet.

@@ -108,9 +108,11 @@ impl Store {
         }
         let devices = self.dedup.devices.count() as u64;
         let max_bytes = (self.settings.spool_max_bytes / 4).min(MAX_REPLAY_BYTES).max(devices * SAVED_DEVICE_BYTES);
-        let pressing = state.bytes >= max_bytes || state.readings >= MIN_REPLAY_READINGS.max(devices * REPLAY_READINGS_A_DEVICE);
+        let pressing =
+            state.bytes >= max_bytes || state.readings >= MIN_REPLAY_READINGS.max(devices * REPLAY_READINGS_A_DEVICE);
         let since_ms = state.dirty_since_ms.unwrap_or(self.ledger.base_ms);
-        let due_ms = if pressing { 0 } else { since_ms.saturating_add(self.settings.checkpoint_interval.as_millis() as u64) };
+        let due_ms =
+            if pressing { 0 } else { since_ms.saturating_add(self.settings.checkpoint_interval.as_millis() as u64) };
         Some(Duration::from_millis(due_ms.max(state.retry_ms).saturating_sub(self.now_ms)))
     }
 
@@ -128,7 +130,12 @@ impl Store {
         let state = &mut self.checkpoints;
         (state.readings, state.bytes, state.dirty_since_ms, state.in_flight, state.retry_ms) = (0, 0, None, true, 0);
         state.next_number += 1;
-        Some(Checkpoint { folder: self.ledger.folder.clone(), number: state.next_number - 1, replay_from: self.spool.end, pages })
+        Some(Checkpoint {
+            folder: self.ledger.folder.clone(),
+            number: state.next_number - 1,
+            replay_from: self.spool.end,
+            pages,
+        })
     }
 
     /// The device table may be ahead of the stamp, since replaying a record twice changes nothing.
@@ -164,7 +171,8 @@ impl Store {
         let books = self.ledger.books();
         let lanes = books.lanes.values().filter(|lane| counts(lane.upstream.required));
         let slowest = lanes.map(|lane| lane.cursor.place.record).min();
-        let passed = |&(&segment, &offset): &(&u64, &u64)| slowest.is_none_or(|slowest| Location { segment, offset } <= slowest);
+        let passed =
+            |&(&segment, &offset): &(&u64, &u64)| slowest.is_none_or(|slowest| Location { segment, offset } <= slowest);
         self.spool.segments.iter().take_while(passed).map(|(&number, _)| number).collect()
     }
 

@@ -22,8 +22,8 @@ pub(crate) enum Shape {
 }
 
 /// Writes readings as JSON.
+#[derive(Default)]
 pub struct LineWriter {
-    gateway: String,
     json: JsonWriter,
     /// `"gateway":"…","stream":"…"`
     identity: (Option<StreamId>, Vec<u8>),
@@ -32,25 +32,20 @@ pub struct LineWriter {
 }
 
 impl LineWriter {
-    pub fn new(gateway: &str) -> LineWriter {
-        let (json, identity, source) = Default::default();
-        LineWriter { gateway: gateway.into(), json, identity, source }
-    }
-
     /// Appends one line: the reading with `gateway` and `stream`.
     pub fn write(&mut self, out: &mut Vec<u8>, stored: &Stored) {
         out.push(b'{');
-        self.write_identity(out, stored.stream());
+        self.write_identity(out, stored);
         out.push(b',');
         self.write_members(out, stored);
         out.extend_from_slice(b"}\n");
     }
 
-    fn write_identity(&mut self, out: &mut Vec<u8>, stream: StreamId) {
-        let (cached, text) = &mut self.identity;
+    fn write_identity(&mut self, out: &mut Vec<u8>, stored: &Stored) {
+        let ((cached, text), stream) = (&mut self.identity, stored.stream());
         if cached.replace(stream) != Some(stream) {
             *text = b"\"gateway\":".to_vec();
-            write_json_string(text, &self.gateway);
+            write_json_string(text, stored.gateway());
             let _ = write!(text, ",\"stream\":\"{stream}\"");
         }
         out.extend_from_slice(text);
@@ -75,8 +70,15 @@ impl LineWriter {
 /// What comes next in the spool's order.
 pub(crate) enum Formed {
     /// `full` if more readings were waiting.
-    Batch { payload: Vec<u8>, progress: Progress, full: bool },
-    TooLarge { letter: Letter, progress: Progress },
+    Batch {
+        payload: Vec<u8>,
+        progress: Progress,
+        full: bool,
+    },
+    TooLarge {
+        letter: Letter,
+        progress: Progress,
+    },
 }
 
 pub(crate) struct Batcher {
@@ -101,7 +103,7 @@ impl Batcher {
             reader,
             upstream: settings.name.clone(),
             shape,
-            writer: LineWriter::new(&settings.gateway),
+            writer: LineWriter::default(),
             compressor: Compressor::new(settings.compression)?,
             plain: Vec::new(),
             count: 0,
@@ -132,7 +134,12 @@ impl Batcher {
 
     /// Adds to the open batch, and closes it if it is full or has waited for `max_delay`.
     /// A batch aims at `target_bytes`. A reading that is larger goes alone, up to `max_bytes`.
-    pub fn form(&mut self, sizes: (usize, usize), now: Duration, max_delay: Duration) -> Result<Option<Formed>, Failure> {
+    pub fn form(
+        &mut self,
+        sizes: (usize, usize),
+        now: Duration,
+        max_delay: Duration,
+    ) -> Result<Option<Formed>, Failure> {
         let (target_bytes, max_bytes) = sizes;
         let mut plain_bytes = ((target_bytes as f64 * self.ratio) as usize).min(MAX_PLAIN_BYTES.max(target_bytes));
         loop {
@@ -183,7 +190,7 @@ impl Batcher {
                 Shape::Object => {
                     if *count == 0 {
                         plain.push(b'{');
-                        writer.write_identity(plain, first.0);
+                        writer.write_identity(plain, stored);
                         plain.extend_from_slice(b",\"readings\":[{");
                     } else {
                         plain.extend_from_slice(b",{");

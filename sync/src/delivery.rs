@@ -43,7 +43,8 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     pub fn new(settings: &Settings, ledger: Arc<Ledger>, shape: Shape) -> Result<Delivery, Failure> {
-        let reader = Reader::new(ledger.clone(), &settings.name).ok_or_else(|| Failure::refused("unknown to the store"))?;
+        let reader =
+            Reader::new(ledger.clone(), &settings.name).ok_or_else(|| Failure::refused("unknown to the store"))?;
         Ok(Delivery {
             batcher: Batcher::new(reader, settings, shape)?,
             settings: settings.clone(),
@@ -112,7 +113,11 @@ impl Delivery {
 
     /// When `next_batch` may have something although nothing else has happened.
     pub fn next_due(&self, limits: Limits, now: Duration) -> Option<Duration> {
-        let due = if now < self.next_send { Some(self.next_send) } else { self.batcher.opened.map(|at| at + self.settings.max_delay) };
+        let due = if now < self.next_send {
+            Some(self.next_send)
+        } else {
+            self.batcher.opened.map(|at| at + self.settings.max_delay)
+        };
         due.filter(|_| self.has_room(limits))
     }
 

@@ -26,7 +26,8 @@ impl Transport for FileTarget {
     type Link = FileLink;
 
     async fn connect(&self, _: &Settings) -> Result<FileLink, Failure> {
-        let file = self.0.as_ref().map(|path| open(path).map(|file| (path.clone(), file)).map_err(|e| failure(path, e)));
+        let file =
+            self.0.as_ref().map(|path| open(path).map(|file| (path.clone(), file)).map_err(|e| failure(path, e)));
         Ok(FileLink { file: file.transpose()?, written: VecDeque::new() })
     }
 }

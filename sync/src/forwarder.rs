@@ -58,7 +58,8 @@ impl Forwarder {
         ledger.on_commit(&settings.name, move || wake.notify_one());
         // Reading the spool blocks, and so may a file upstream: neither must hold up a source.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut worker = Worker { settings, ledger, orders: ordered, committed, health: health.clone(), epoch: Instant::now() };
+        let mut worker =
+            Worker { settings, ledger, orders: ordered, committed, health: health.clone(), epoch: Instant::now() };
         std::thread::Builder::new().name("forward".into()).spawn(move || {
             runtime.block_on(worker.run_target());
             runtime.shutdown_background();
@@ -77,7 +78,7 @@ impl Forwarder {
 
     /// Sends without waiting to fill batches, and ends a backoff at once.
     pub fn hurry(&self) {
-        self.orders.send_modify(|orders| orders.hurry = true);
+        self.orders.send_if_modified(|orders| !std::mem::replace(&mut orders.hurry, true));
     }
 
     /// Tells the thread to stop now; the future waits briefly for it.

@@ -19,7 +19,6 @@ pub enum Target {
 #[non_exhaustive]
 pub struct Settings {
     pub name: String,
-    pub gateway: String,
     pub target: Target,
     pub compression: Compression,
     pub max_message_bytes: usize,
@@ -31,10 +30,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(name: &str, gateway: &str, target: Target) -> Settings {
+    pub fn new(name: &str, target: Target) -> Settings {
         Settings {
             name: name.into(),
-            gateway: gateway.into(),
             max_delay: if target == Target::Stdout { Duration::ZERO } else { Duration::from_secs(1) },
             target,
             compression: Compression::None,

@@ -32,7 +32,8 @@ impl TlsFiles {
     fn identity(&self) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>, String> {
         let Some((chain, key)) = &self.identity else { return Ok(None) };
         // The parser's own error may quote the key.
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| "key_file holds no unencrypted PEM private key")?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .map_err(|_| "key_file holds no unencrypted PEM private key")?;
         Ok(Some((certificates(chain, "cert_file")?, key)))
     }
 }
@@ -42,6 +43,7 @@ fn certificates(pem: &str, key: &str) -> Result<Vec<CertificateDer<'static>>, St
     found.filter(|found| !found.is_empty()).ok_or_else(|| format!("{key} holds no intact PEM certificate"))
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but cross-builds with a C compiler alone")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
@@ -100,28 +102,40 @@ impl ServerTls {
     pub fn new(files: TlsFiles) -> Result<ServerTls, String> {
         let (chain, key) = files.identity()?.ok_or("a listener needs cert_file and key_file")?;
         let verifier = match files.roots()? {
-            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build().map_err(|error| format!("ca_file: {error}"))?,
+            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
+                .build()
+                .map_err(|error| format!("ca_file: {error}"))?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let mut config = builder.map_err(|error| error.to_string())?.with_client_cert_verifier(verifier).with_single_cert(chain, key).map_err(mismatch)?;
+        let mut config = builder
+            .map_err(|error| error.to_string())?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key)
+            .map_err(mismatch)?;
         // A device that only sends would close with a ticket unread, and the reset would discard its last data.
         config.send_tls13_tickets = 0;
         Ok(Tls { files, config: Arc::new(config) })
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<server::TlsStream<TcpStream>> {
-        TlsAcceptor::from(self.config.clone()).accept(socket).await.map_err(|error| io::Error::other(describe(&error)))
+        TlsAcceptor::from(self.config.clone())
+            .accept(socket)
+            .await
+            .map_err(|error| io::Error::new(error.kind(), describe(&error)))
     }
 }
 
 /// Says so when the gateway's clock is the likely reason for a certificate's failure.
 pub(crate) fn describe(error: &io::Error) -> String {
-    let Some(rustls::Error::InvalidCertificate(problem)) = error.get_ref().and_then(|inner| inner.downcast_ref()) else {
+    let Some(rustls::Error::InvalidCertificate(problem)) = error.get_ref().and_then(|inner| inner.downcast_ref())
+    else {
         return error.to_string();
     };
     let date = |time: &rustls::pki_types::UnixTime| {
-        edge_codec::JsonWriter::time_text(i64::try_from(time.as_secs()).unwrap_or(i64::MAX).saturating_mul(1_000_000_000))
+        edge_codec::JsonWriter::time_text(
+            i64::try_from(time.as_secs()).unwrap_or(i64::MAX).saturating_mul(1_000_000_000),
+        )
     };
     match problem {
         CertificateError::NotValidYetContext { time, not_before } => format!(

@@ -24,7 +24,8 @@ pub(super) fn write(keys: &[Key], out: &mut Vec<u8>) {
     }
     // Most clocks tick in seconds or milliseconds. Constant divisors keep this fast.
     let stamps = in_unit::<1_000_000_000>(keys).map(|stamps| (3, stamps));
-    let stamps = stamps.or_else(|| Some((2, in_unit::<1_000_000>(keys)?))).or_else(|| Some((1, in_unit::<1_000>(keys)?)));
+    let stamps =
+        stamps.or_else(|| Some((2, in_unit::<1_000_000>(keys)?))).or_else(|| Some((1, in_unit::<1_000>(keys)?)));
     let (unit, stamps) = stamps.unwrap_or_else(|| (0, in_unit::<1>(keys).unwrap_or_default()));
     out.push(unit);
     [tags, ids, ends, stamps].iter().for_each(|column| write_column(column, out));
@@ -119,7 +120,8 @@ impl<'a> Block<'a> {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = Key> {
-        let of = move |index| self.stamps_of(index).map(move |at| Key { series: self.series(index), stamp: self.stamp(at) });
+        let of =
+            move |index| self.stamps_of(index).map(move |at| Key { series: self.series(index), stamp: self.stamp(at) });
         (0..self.ids.count).flat_map(of).take(MAX_KEYS)
     }
 }

@@ -1,6 +1,7 @@
 //! Each series' newest time, in flat tables. Shards keep the cost of growing small.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,29 @@ pub struct KnownDevice {
     pub silent_ms: u64,
 }
 
+pub struct DeviceList {
+    entries: Vec<Entry>,
+    names: HashMap<Series, Arc<str>>,
+    now_ms: u64,
+}
+
+impl DeviceList {
+    /// One row for each device, whatever its messages, by id.
+    pub fn rows(&mut self) -> impl Iterator<Item = KnownDevice> {
+        let (names, now_ms) = (&self.names, self.now_ms);
+        let id = move |entry: &Entry| match entry.series.has_text_id() {
+            true => (names.get(&entry.series), 0),
+            false => (None, entry.series.id),
+        };
+        self.entries.sort_unstable_by_key(id);
+        self.entries.chunk_by(move |a, b| id(a) == id(b)).map(move |series| KnownDevice {
+            id: id(&series[0]).0.map_or_else(|| { series[0].series.id }.to_string(), |name| name.to_string()),
+            newest_ns: series.iter().map(|entry| entry.newest).max().unwrap_or(0),
+            silent_ms: now_ms.saturating_sub(series.iter().map(Entry::heard_ms).max().unwrap_or(0)),
+        })
+    }
+}
+
 #[derive(Default)]
 struct Shard {
     slots: Vec<Entry>,
@@ -79,7 +103,7 @@ impl Shard {
 pub(crate) struct Devices {
     shards: Vec<Shard>,
     count: usize,
-    names: HashMap<Series, Box<str>>,
+    names: HashMap<Series, Arc<str>>,
     seed: u64,
 }
 
@@ -114,7 +138,12 @@ impl Devices {
 
     /// The series' entry, and whether it is new. `hash` is the series scattered by this table's seed.
     #[inline]
-    pub(super) fn entry<'a>(&mut self, series: Series, hash: u64, name: impl FnOnce() -> &'a str) -> (&mut Entry, bool) {
+    pub(super) fn entry<'a>(
+        &mut self,
+        series: Series,
+        hash: u64,
+        name: impl FnOnce() -> &'a str,
+    ) -> (&mut Entry, bool) {
         let shard = &mut self.shards[hash as usize % SHARDS];
         let mut slot = shard.slot(series, hash);
         let new = !shard.slots[slot].is_used();
@@ -164,18 +193,10 @@ impl Devices {
         self.count = self.shards.iter().map(|shard| shard.used).sum();
     }
 
-    /// One row for each device, whatever its messages, by id.
-    pub fn known(&self, now_ms: u64, silent_for_ms: u64) -> impl Iterator<Item = KnownDevice> {
-        let mut merged = BTreeMap::new();
-        for entry in self.entries() {
-            let name = self.names.get(&entry.series).map(|name| &**name);
-            let (newest, heard) = merged.entry((name, name.map_or(entry.series.id, |_| 0))).or_insert((i64::MIN, 0));
-            (*newest, *heard) = (entry.newest.max(*newest), entry.heard_ms().max(*heard));
-        }
-        let silent = merged.into_iter().map(move |(id, (newest, heard))| (id, newest, now_ms.saturating_sub(heard)));
-        silent.filter(move |(_, _, silent_ms)| *silent_ms >= silent_for_ms).map(|((name, id), newest_ns, silent_ms)| {
-            KnownDevice { id: name.map_or_else(|| id.to_string(), String::from), newest_ns, silent_ms }
-        })
+    pub fn list(&self, now_ms: u64) -> DeviceList {
+        let mut entries = Vec::with_capacity(self.count);
+        entries.extend(self.entries());
+        DeviceList { entries, names: self.names.clone(), now_ms }
     }
 
     /// Gives the encoded table to `emit` in parts.

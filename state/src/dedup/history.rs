@@ -59,14 +59,23 @@ impl History {
     }
 
     /// Writes a new file. Small files before it are merged in, which keeps their number down.
-    pub fn seal(&mut self, keys: &mut Vec<Key>, span_ms: (u64, u64), through: Location, limits: (usize, u64)) -> Result<()> {
+    pub fn seal(
+        &mut self,
+        keys: &mut Vec<Key>,
+        span_ms: (u64, u64),
+        through: Location,
+        limits: (usize, u64),
+    ) -> Result<()> {
         let ((mut first_ms, last_ms), (max_keys, max_span_ms)) = (span_ms, limits);
         let number = self.next_number;
         self.next_number += 1;
         let mut merged_from = number;
         for file in self.files.iter_mut().rev() {
             let old = file.coverage;
-            if old.keys > 2 * keys.len() || old.keys + keys.len() > max_keys || last_ms.saturating_sub(old.first_ms) > max_span_ms {
+            if old.keys > 2 * keys.len()
+                || old.keys + keys.len() > max_keys
+                || last_ms.saturating_sub(old.first_ms) > max_span_ms
+            {
                 break;
             }
             file.append_keys(keys);
@@ -76,7 +85,10 @@ impl History {
         keys.dedup();
         let coverage = Coverage { first_ms, last_ms, through, merged_from, keys: keys.len() };
         let file = Sealed::write(&self.folder, number, keys, coverage)?;
-        self.add(file.ok_or_else(|| crate::Error::Damaged { path: self.folder.path(Kind::History.numbered(number)), offset: 0 })?);
+        self.add(file.ok_or_else(|| crate::Error::Damaged {
+            path: self.folder.path(Kind::History.numbered(number)),
+            offset: 0,
+        })?);
         self.collect_garbage();
         Ok(())
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 pub(crate) use self::devices::Devices;
-pub use self::devices::KnownDevice;
+pub use self::devices::{DeviceList, KnownDevice};
 use self::history::History;
 use self::recent::Recent;
 use crate::error::Result;
@@ -137,7 +137,9 @@ impl Dedup {
                 }
                 let suspect_until = if newer { self.amnesia.devices_until_ms } else { Some(u64::MAX) };
                 match self.recent.vacancy(key, key_hash) {
-                    Some(_) if LIVE && suspect_until.is_some_and(|ms| self.history.contains(key, ms)) => repeats.push(index),
+                    Some(_) if LIVE && suspect_until.is_some_and(|ms| self.history.contains(key, ms)) => {
+                        repeats.push(index)
+                    }
                     Some(slot) => self.recent.insert(slot, key, key_hash),
                     None => repeats.push(index),
                 }

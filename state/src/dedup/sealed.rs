@@ -82,7 +82,9 @@ impl Sealed {
 
     /// `None` if the index is damaged.
     pub fn open(folder: &Folder, name: Name, size: u64) -> Result<Option<Sealed>> {
-        let (Some(file), Some(mut scanner)) = (folder.open(name)?, Scanner::open(folder, name)?) else { return Ok(None) };
+        let (Some(file), Some(mut scanner)) = (folder.open(name)?, Scanner::open(folder, name)?) else {
+            return Ok(None);
+        };
         let mut trailer = [0; 8];
         let _ = file.read_at(&mut trailer, size.saturating_sub(8));
         // If the trailer is damaged, the index can still be found by looking.
@@ -90,12 +92,24 @@ impl Sealed {
         if found.is_none() {
             found = scanner.next(0, size)?;
         }
-        let (Some(place), Ok((coverage, index))) = (found, postcard::from_bytes(scanner.payload())) else { return Ok(None) };
+        let (Some(place), Ok((coverage, index))) = (found, postcard::from_bytes(scanner.payload())) else {
+            return Ok(None);
+        };
         let mut index: Vec<BlockEntry> = index;
         index.shrink_to_fit();
         let stamps = index.iter().map(|block| block.min_stamp).min().unwrap_or(0)
             ..=index.iter().map(|block| block.max_stamp).max().unwrap_or(0);
-        Ok(Some(Sealed { name, coverage, size, file, index, index_offset: place.start, stamps, cached: None, cache: Vec::new() }))
+        Ok(Some(Sealed {
+            name,
+            coverage,
+            size,
+            file,
+            index,
+            index_offset: place.start,
+            stamps,
+            cached: None,
+            cache: Vec::new(),
+        }))
     }
 
     /// A damaged block holds nothing: a repeat may get through, but no new reading is dropped.

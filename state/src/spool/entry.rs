@@ -16,10 +16,16 @@ pub(crate) enum Entry<'a> {
     /// Opens each segment, so that it can be read without those before it.
     Summary(Cow<'a, Summary>),
     /// The text follows.
-    Format { name: Cow<'a, str> },
+    Format {
+        name: Cow<'a, str>,
+    },
     /// The frames follow, as they arrived.
     Readings(Cow<'a, Readings>),
-    Positions { running_ms: u64, tally: Tally, positions: Vec<(Upstream, Cursor)> },
+    Positions {
+        running_ms: u64,
+        tally: Tally,
+        positions: Vec<(Upstream, Cursor)>,
+    },
 }
 
 impl Entry<'_> {
@@ -56,6 +62,7 @@ impl Summary {
 /// Accepted frames of one source, with all that decoding them again needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Readings {
+    pub gateway: String,
     pub stream: StreamId,
     pub first_seq: u64,
     pub accepted_ms: u64,

@@ -14,6 +14,7 @@ use crate::record;
 const SHARED_RECORD_BYTES: usize = 64 << 10;
 
 pub(crate) struct Pending {
+    gateway: String,
     stream: StreamId,
     next_seq: u64,
     /// As it will be after the commit.
@@ -26,9 +27,9 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
-    pub fn new(stream: StreamId, tally: Tally) -> Pending {
+    pub fn new(gateway: String, stream: StreamId, tally: Tally) -> Pending {
         let (records, heads, formats, open_frames) = Default::default();
-        Pending { stream, next_seq: 1, tally, records, heads, formats, open: None, open_frames }
+        Pending { gateway, stream, next_seq: 1, tally, records, heads, formats, open: None, open_frames }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,7 +37,8 @@ impl Pending {
     }
 
     pub fn bytes(&self) -> u64 {
-        (self.records.len() + self.open_frames.len() + self.open.as_ref().map_or(0, |open| 3 * open.repeats.len())) as u64
+        (self.records.len() + self.open_frames.len() + self.open.as_ref().map_or(0, |open| 3 * open.repeats.len()))
+            as u64
     }
 
     /// Adds the frames that hold a new reading. `repeats` are ascending indices of the chunk's readings.
@@ -49,7 +51,8 @@ impl Pending {
         let fallback_device = chunk.sightings.use_fallback.then(|| chunk.fallback_device());
         let arrival_ns = chunk.sightings.use_arrival.then_some(chunk.arrival_ns);
         let shares = |open: &Readings| {
-            (&open.source, open.format, &open.device_prefix) == (&source.name, source.format.id(), &source.device_prefix)
+            (&open.source, open.format, &open.device_prefix)
+                == (&source.name, source.format.id(), &source.device_prefix)
                 && (open.fallback_device.as_deref(), open.arrival_ns) == (fallback_device, arrival_ns)
                 && open.dedup_also == source.dedup_also
                 && open.file_mark.is_none()
@@ -62,6 +65,7 @@ impl Pending {
             self.formats.push(source.format.clone());
         }
         let open = self.open.get_or_insert_with(|| Readings {
+            gateway: self.gateway.clone(),
             stream: self.stream,
             first_seq: self.next_seq,
             accepted_ms: now_ms,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use edge_codec::{Fault, Format, FormatId, Frame, Naming, Reading};
+use edge_codec::{Device, Fault, Format, FormatId, Frame, Naming, Reading};
 use tracing::warn;
 
 use super::entry::{Entry, Readings};
@@ -24,12 +24,22 @@ pub struct Stored<'a> {
 }
 
 impl Stored<'_> {
+    pub fn gateway(&self) -> &str {
+        &self.head.gateway
+    }
+
     pub fn stream(&self) -> StreamId {
         self.head.stream
     }
 
     pub fn source(&self) -> &str {
         &self.head.source
+    }
+
+    /// The id as it goes upstream.
+    pub fn device(&self) -> String {
+        let Naming { prefix, fallback } = self.naming();
+        format!("{prefix}{}", self.reading.device().ok().flatten().unwrap_or(Device::Text(fallback.into())))
     }
 
     pub fn naming(&self) -> Naming<'_> {
@@ -87,8 +97,15 @@ pub struct Reader {
 impl Reader {
     /// Starts at the upstream's position. `None` if the store knows no such upstream.
     pub fn new(ledger: Arc<Ledger>, upstream: &str) -> Option<Reader> {
-        let (upstream, cursor) = ledger.books().lanes.get(upstream).map(|lane| (lane.upstream.clone(), lane.cursor.clone()))?;
+        let (upstream, cursor) =
+            ledger.books().lanes.get(upstream).map(|lane| (lane.upstream.clone(), lane.cursor.clone()))?;
         Some(Reader::at(ledger, upstream, cursor))
+    }
+
+    /// Starts at the spool's end, and holds nothing back.
+    pub fn tail(ledger: Arc<Ledger>) -> Reader {
+        let cursor = Cursor { place: ledger.books().end.into(), ..Cursor::default() };
+        Reader::at(ledger, everyone(), cursor)
     }
 
     fn at(ledger: Arc<Ledger>, upstream: Upstream, cursor: Cursor) -> Reader {
@@ -161,7 +178,8 @@ impl Reader {
                         self.cursor.place = self.cursor.place.max(record.into());
                         self.cursor.accepted_ms = head.accepted_ms;
                         let end = found.end;
-                        self.current = Some(Current { head, format, end, frame_at, sample: 0, index: 0, repeats_passed: 0 });
+                        self.current =
+                            Some(Current { head, format, end, frame_at, sample: 0, index: 0, repeats_passed: 0 });
                         return Ok(true);
                     }
                     self.cursor.tally.set(&head.source, head.tally_before.saturating_add(head.count.into()));
@@ -224,7 +242,13 @@ impl Current {
                     self.repeats_passed += 1;
                 } else if number >= place.passed {
                     let seq = self.head.first_seq.wrapping_add(number.into());
-                    if !take(&Stored { seq, reading: frame.reading(self.sample), head: &self.head, frame, place: *place }) {
+                    if !take(&Stored {
+                        seq,
+                        reading: frame.reading(self.sample),
+                        head: &self.head,
+                        frame,
+                        place: *place,
+                    }) {
                         return true;
                     }
                     place.passed += 1;
@@ -262,16 +286,20 @@ impl Ledger {
     }
 }
 
+fn everyone() -> Upstream {
+    Upstream { name: String::new(), sources: None, required: false }
+}
+
 /// Visits each reading that some upstream has not got yet, until `visit` returns false. Changes nothing.
 pub fn export(folder: &Folder, mut visit: impl FnMut(&Stored) -> bool) -> Result<()> {
     let ledger = crate::recovery::inspect(folder)?;
     let positions = ledger.books().positions();
     let oldest = positions.iter().map(|(_, cursor)| cursor).min_by_key(|cursor| cursor.place).cloned();
-    let everyone = Upstream { name: String::new(), sources: None, required: true };
     let waits = |stored: &Stored| {
-        let lacks = |(upstream, cursor): &(Upstream, Cursor)| upstream.takes(stored.source()) && cursor.place <= stored.place;
+        let lacks =
+            |(upstream, cursor): &(Upstream, Cursor)| upstream.takes(stored.source()) && cursor.place <= stored.place;
         positions.is_empty() || positions.iter().any(lacks)
     };
-    Reader::at(ledger, everyone, oldest.unwrap_or_default()).read(|stored| !waits(stored) || visit(stored))?;
+    Reader::at(ledger, everyone(), oldest.unwrap_or_default()).read(|stored| !waits(stored) || visit(stored))?;
     Ok(())
 }

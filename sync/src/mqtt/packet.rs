@@ -13,10 +13,22 @@ const PACKET_TOO_LARGE: u8 = 0x95;
 
 pub(super) enum Outgoing<'a> {
     /// A persistent session outlives the connection.
-    Connect { broker: &'a Broker, persistent: bool },
-    Publish { id: u16, topic: &'a str, payload: Bytes },
-    Subscribe { id: u16, filters: &'a [String] },
-    PubAck { id: u16 },
+    Connect {
+        broker: &'a Broker,
+        persistent: bool,
+    },
+    Publish {
+        id: u16,
+        topic: &'a str,
+        payload: Bytes,
+    },
+    Subscribe {
+        id: u16,
+        filters: &'a [String],
+    },
+    PubAck {
+        id: u16,
+    },
     Ping,
     Disconnect,
 }
@@ -32,8 +44,15 @@ pub(super) struct Welcome {
 pub(super) enum Incoming {
     ConnAck(Welcome),
     /// `id` is `None` at QoS 0.
-    Publish { id: Option<u16>, topic: String, payload: Bytes },
-    PubAck { id: u16, verdict: Verdict },
+    Publish {
+        id: Option<u16>,
+        topic: String,
+        payload: Bytes,
+    },
+    PubAck {
+        id: u16,
+        verdict: Verdict,
+    },
     /// For each filter, the QoS granted or the reason for refusing it.
     SubAck(Vec<Result<u8, String>>),
     Other,
@@ -72,7 +91,11 @@ fn as_v5(packet: Outgoing) -> v5::Packet {
                 clean_start: !persistent,
                 properties: Some(v5::ConnectProperties { session_expiry_interval, ..v5::ConnectProperties::new() }),
             };
-            v5::Packet::Connect(connect, None, credentials(broker).map(|(user, password)| v5::Login::new(user, password)))
+            v5::Packet::Connect(
+                connect,
+                None,
+                credentials(broker).map(|(user, password)| v5::Login::new(user, password)),
+            )
         }
         Outgoing::Publish { id, topic, payload } => {
             v5::Packet::Publish(v5::Publish { pkid: id, ..v5::Publish::new(topic, QoS5::AtLeastOnce, payload, None) })
@@ -83,11 +106,17 @@ fn as_v5(packet: Outgoing) -> v5::Packet {
                 retain_forward_rule: v5::RetainForwardRule::OnNewSubscribe,
                 ..v5::Filter::new(path, QoS5::AtLeastOnce)
             };
-            v5::Packet::Subscribe(v5::Subscribe { pkid: id, filters: filters.iter().map(filter).collect(), properties: None })
+            v5::Packet::Subscribe(v5::Subscribe {
+                pkid: id,
+                filters: filters.iter().map(filter).collect(),
+                properties: None,
+            })
         }
         Outgoing::PubAck { id } => v5::Packet::PubAck(v5::PubAck::new(id, None)),
         Outgoing::Ping => v5::Packet::PingReq(v5::PingReq),
-        Outgoing::Disconnect => v5::Packet::Disconnect(v5::Disconnect::new(v5::DisconnectReasonCode::NormalDisconnection)),
+        Outgoing::Disconnect => {
+            v5::Packet::Disconnect(v5::Disconnect::new(v5::DisconnectReasonCode::NormalDisconnection))
+        }
     }
 }
 
@@ -129,8 +158,12 @@ pub(super) fn read(protocol: Protocol, mut packet: BytesMut, header_bytes: usize
 
 fn disconnected(code: u8) -> Failure {
     match v5::DisconnectReasonCode::try_from(code) {
-        Ok(v5::DisconnectReasonCode::PacketTooLarge) => Failure::new(FailureKind::TooLarge(None), "a message was too large for the broker"),
-        Ok(v5::DisconnectReasonCode::SessionTakenOver) => Failure::refused("another client has connected with our client_id"),
+        Ok(v5::DisconnectReasonCode::PacketTooLarge) => {
+            Failure::new(FailureKind::TooLarge(None), "a message was too large for the broker")
+        }
+        Ok(v5::DisconnectReasonCode::SessionTakenOver) => {
+            Failure::refused("another client has connected with our client_id")
+        }
         Ok(reason) => Failure::refused(format_args!("the broker disconnected: {reason:?}")),
         Err(_) => Failure::refused(format_args!("the broker disconnected with reason {code:#04x}")),
     }
@@ -142,7 +175,9 @@ fn connection_refused(code: impl std::fmt::Debug) -> Failure {
 
 fn from_v5(packet: v5::Packet) -> Result<Incoming, Failure> {
     Ok(match packet {
-        v5::Packet::ConnAck(ack) if ack.code != v5::ConnectReturnCode::Success => return Err(connection_refused(ack.code)),
+        v5::Packet::ConnAck(ack) if ack.code != v5::ConnectReturnCode::Success => {
+            return Err(connection_refused(ack.code));
+        }
         v5::Packet::ConnAck(ack) => Incoming::ConnAck(ack.properties.map_or_else(Welcome::default, |given| Welcome {
             receive_max: given.receive_max,
             max_qos: given.max_qos,
@@ -175,7 +210,9 @@ fn from_v5(packet: v5::Packet) -> Result<Incoming, Failure> {
 
 fn from_v4(packet: v4::Packet) -> Result<Incoming, Failure> {
     Ok(match packet {
-        v4::Packet::ConnAck(ack) if ack.code != v4::ConnectReturnCode::Success => return Err(connection_refused(ack.code)),
+        v4::Packet::ConnAck(ack) if ack.code != v4::ConnectReturnCode::Success => {
+            return Err(connection_refused(ack.code));
+        }
         v4::Packet::ConnAck(_) => Incoming::ConnAck(Welcome::default()),
         v4::Packet::Publish(publish) => {
             let id = (publish.qos != QoS::AtMostOnce).then_some(publish.pkid);

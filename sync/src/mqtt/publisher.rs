@@ -44,10 +44,13 @@ impl Transport for MqttTarget {
         if welcome.max_qos == Some(0) {
             return Err(Failure::refused("the broker allows only QoS 0, under which it never confirms a message"));
         }
-        let max_packet_bytes = settings.max_message_bytes.min(welcome.max_packet_bytes.map_or(usize::MAX, |max| max as usize));
+        let max_packet_bytes =
+            settings.max_message_bytes.min(welcome.max_packet_bytes.map_or(usize::MAX, |max| max as usize));
         let max_payload_bytes = max_packet_bytes.saturating_sub(PUBLISH_OVERHEAD_BYTES + self.topic.len());
         if max_payload_bytes < MIN_PAYLOAD_BYTES {
-            return Err(Failure::refused(format_args!("packets of {max_packet_bytes} bytes are too small for any reading")));
+            return Err(Failure::refused(format_args!(
+                "packets of {max_packet_bytes} bytes are too small for any reading"
+            )));
         }
         let limits = Limits {
             max_payload_bytes,
@@ -67,7 +70,11 @@ impl Link for Publisher {
     fn send(&mut self, batch: Batch) -> Result<(), Failure> {
         self.last_packet_id = self.last_packet_id % u16::MAX + 1;
         let packet_id = self.last_packet_id;
-        let end = self.session.send(Outgoing::Publish { id: packet_id, topic: &self.topic, payload: batch.payload.into() })?;
+        let end = self.session.send(Outgoing::Publish {
+            id: packet_id,
+            topic: &self.topic,
+            payload: batch.payload.into(),
+        })?;
         self.unanswered.push_back(Unanswered { packet_id, batch_id: batch.id, end });
         Ok(())
     }
@@ -81,12 +88,20 @@ impl Link for Publisher {
                 }
                 Activity::Packet { packet: Incoming::PubAck { id, verdict }, .. } => {
                     let index = self.unanswered.iter().position(|sent| sent.packet_id == id);
-                    let Some(Unanswered { batch_id, .. }) = index.and_then(|index| self.unanswered.remove(index)) else { continue };
+                    let Some(Unanswered { batch_id, .. }) = index.and_then(|index| self.unanswered.remove(index))
+                    else {
+                        continue;
+                    };
                     return match verdict {
                         Verdict::Accepted => Ok(Event::Accepted(batch_id)),
                         Verdict::NoSubscribers => Ok(Event::Unheard(batch_id)),
-                        Verdict::TooLarge => Err(Failure::new(FailureKind::TooLarge(Some(batch_id)), "a message was too large for the broker")),
-                        Verdict::Refused(reason) => Err(Failure::refused(format_args!("the broker refused a message: {reason}"))),
+                        Verdict::TooLarge => Err(Failure::new(
+                            FailureKind::TooLarge(Some(batch_id)),
+                            "a message was too large for the broker",
+                        )),
+                        Verdict::Refused(reason) => {
+                            Err(Failure::refused(format_args!("the broker refused a message: {reason}")))
+                        }
                     };
                 }
                 _ => {}

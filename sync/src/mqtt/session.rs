@@ -20,9 +20,14 @@ const KEPT_BYTES: usize = 80 << 10;
 const READ_BYTES: usize = 4 << 10;
 
 pub(super) enum Activity {
-    Packet { packet: Incoming, cut_short: bool },
+    Packet {
+        packet: Incoming,
+        cut_short: bool,
+    },
     /// The socket took bytes, starting this far into all that was ever queued.
-    Wrote { from: u64 },
+    Wrote {
+        from: u64,
+    },
 }
 
 pub(super) struct Session {
@@ -120,7 +125,10 @@ impl Session {
             let ping_at = self.last_write + self.keep_alive;
             let dead_at = self.last_write.max(self.last_read) + self.patience;
             if self.awaits_pong && now >= dead_at {
-                return Err(Failure::new(FailureKind::Stalled, format_args!("the broker has been silent for {:?}", self.patience)));
+                return Err(Failure::new(
+                    FailureKind::Stalled,
+                    format_args!("the broker has been silent for {:?}", self.patience),
+                ));
             }
             if !self.awaits_pong && now >= ping_at {
                 self.send(Outgoing::Ping)?;
@@ -162,7 +170,11 @@ impl Session {
 
     fn take_packet(&mut self) -> Result<Option<Activity>, Failure> {
         let Some(length_bytes) = self.inbound.iter().skip(1).take(4).position(|byte| byte & 0x80 == 0) else {
-            return if self.inbound.len() < 5 { Ok(None) } else { Err(Failure::refused("the server does not speak MQTT")) };
+            return if self.inbound.len() < 5 {
+                Ok(None)
+            } else {
+                Err(Failure::refused("the server does not speak MQTT"))
+            };
         };
         let mut header_bytes = length_bytes + 2;
         let body_bytes = self.inbound[1..header_bytes].iter().rfold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7F));
@@ -174,7 +186,8 @@ impl Session {
         let mut bytes = self.inbound.split_to(header_bytes + kept);
         if cut_short {
             self.discard_bytes = body_bytes - kept;
-            let mut shorter = BytesMut::from(&[bytes[0], kept as u8 | 0x80, (kept >> 7) as u8 | 0x80, (kept >> 14) as u8][..]);
+            let mut shorter =
+                BytesMut::from(&[bytes[0], kept as u8 | 0x80, (kept >> 7) as u8 | 0x80, (kept >> 14) as u8][..]);
             shorter.put_slice(&bytes[header_bytes..]);
             (bytes, header_bytes) = (shorter, 4);
         }

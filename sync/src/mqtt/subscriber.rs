@@ -23,8 +23,7 @@ pub struct Message {
 pub struct Subscription {
     session: Session,
     filters: Vec<String>,
-    /// `None` until the broker has answered.
-    refusals: Option<Vec<String>>,
+    refusals: Vec<String>,
 }
 
 impl Subscription {
@@ -33,12 +32,12 @@ impl Subscription {
         let connecting = tokio::time::timeout(2 * broker.keep_alive, Session::connect(broker, true, broker.keep_alive));
         let (mut session, _) = connecting.await.map_err(|_| Failure::broken("the broker does not answer"))??;
         session.send(Outgoing::Subscribe { id: 1, filters })?;
-        Ok(Subscription { session, filters: filters.to_vec(), refusals: None })
+        Ok(Subscription { session, filters: filters.to_vec(), refusals: Vec::new() })
     }
 
     /// What the broker refused, once it has answered the subscription.
-    pub fn refusals(&self) -> Option<&[String]> {
-        self.refusals.as_deref()
+    pub fn refusals(&self) -> &[String] {
+        &self.refusals
     }
 
     /// The next message, or `None` when the subscription has been answered. Cancel-safe.
@@ -49,7 +48,9 @@ impl Subscription {
                     let wanted = self.filters.iter().any(|filter| matches(&topic, filter));
                     return Ok(Some(Message { id, topic, payload, cut_short, wanted }));
                 }
-                Activity::Packet { packet: Incoming::SubAck(answers), .. } => return self.answered(answers).map(|()| None),
+                Activity::Packet { packet: Incoming::SubAck(answers), .. } => {
+                    return self.answered(answers).map(|()| None);
+                }
                 _ => {}
             }
         }
@@ -67,7 +68,7 @@ impl Subscription {
         if refusals.len() == self.filters.len() {
             return Err(Failure::refused(refusals.join("; ")));
         }
-        self.refusals = Some(refusals);
+        self.refusals = refusals;
         Ok(())
     }
 

@@ -1,0 +1,39 @@
+//! `check`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use edge_state::{DedupMode, WhenFull};
+
+use crate::cli::ConfigArgs;
+
+pub fn run(args: &ConfigArgs) -> Result<()> {
+    let config = args.load()?;
+    let (mut out, store) = (std::io::stdout(), &config.store);
+    writeln!(out, "{} is valid.\n\ngateway   {}", args.path().display(), store.gateway)?;
+    for (name, source) in &config.sources {
+        writeln!(out, "source    {name}: {} {}, format {}", source.kind, source.address, source.source.format.name())?;
+    }
+    let horizon = humantime::format_duration(store.horizon);
+    match store.dedup_mode {
+        DedupMode::Exact => writeln!(out, "dedup     exact, for {horizon} or {}", ByteSize(store.dedup_max_bytes))?,
+        DedupMode::Newest => writeln!(out, "dedup     newest only, for {horizon}")?,
+        DedupMode::Off => writeln!(out, "dedup     off")?,
+    }
+    let policy = if store.when_full == WhenFull::Block { "holds senders back" } else { "drops the oldest" };
+    writeln!(out, "spool     {}, {policy} at {}", config.data_dir.display(), ByteSize(store.spool_max_bytes))?;
+    for (name, upstream) in &config.upstreams {
+        let sources = upstream
+            .lane
+            .sources
+            .as_ref()
+            .map_or("all sources".into(), |names| Vec::from_iter(names.clone()).join(", "));
+        let optional = if upstream.lane.required { "" } else { ", not required" };
+        writeln!(out, "upstream  {name}: {} {}, from {sources}{optional}", upstream.kind, upstream.address)?;
+    }
+    if let Some(address) = config.metrics_listen {
+        writeln!(out, "metrics   http://{address}/metrics")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! `status` and `devices`.
+
+use std::io::{BufWriter, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+
+use crate::cli::ConfigArgs;
+use crate::control::{Client, Reply, Request};
+use crate::log::printable;
+use crate::status::{LastError, Status};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+/// Errors that are over stay on the screen for this long.
+const RECENT_SECONDS: f64 = 3600.0;
+
+pub fn status(args: &ConfigArgs, json: bool, watch: bool) -> Result<()> {
+    let mut out = std::io::stdout();
+    loop {
+        let mut client = Client::connect(args).map_err(|error| anyhow::anyhow!("{error:#}"))?;
+        client.send(&Request::Status)?;
+        let Some(Reply::Status(status)) = client.next()? else { bail!("the agent sent no status") };
+        let text = if json {
+            serde_json::to_string(&status)?
+        } else {
+            screen(&status).iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+        };
+        writeln!(out, "{}{text}", if watch && !json && out.is_terminal() { CLEAR_SCREEN } else { "" })?;
+        if !watch {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+/// Its two largest units.
+fn span(seconds: f64) -> String {
+    let text = humantime::format_duration(Duration::from_secs(seconds as u64)).to_string();
+    text.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+fn table(rows: &[Vec<String>], lines: &mut Vec<String>) {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let cell = |(column, text): (usize, &String)| match column {
+        ..3 => format!("{text:<0$}", width(column)),
+        _ => format!("{text:>0$}", width(column)),
+    };
+    lines.push(String::new());
+    lines.extend(rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ")));
+}
+
+macro_rules! row {
+    ($($cell:expr),*) => { vec![$($cell.to_string()),*] };
+}
+
+fn screen(status: &Status) -> Vec<String> {
+    let Status { spool, dedup, .. } = status;
+    let mut lines =
+        vec![format!("{}: edge-agent {}, up {}", status.gateway, status.version, span(status.uptime_seconds))];
+    lines.extend(status.problems.iter().map(|problem| format!("PROBLEM: {problem}")));
+    if status.problems.is_empty() {
+        let arriving = status.sources.values().any(|source| source.accepted_per_second > 0.0);
+        lines.push(if arriving { "Data is flowing." } else { "All is well, but no new readings are arriving." }.into());
+    }
+
+    let mut rows = vec![row!["SOURCE", "TYPE", "STATE", "PER SEC", "ACCEPTED", "REPEATS", "REJECTED", "DISCARDED"]];
+    for (name, source) in &status.sources {
+        let state = if source.paused { "paused".into() } else { format!("{} open", source.partitions) };
+        let (rate, rejected) = (format!("{:.1}", source.accepted_per_second), source.rejected.values().sum::<u64>());
+        rows.push(row![
+            name,
+            source.r#type,
+            state,
+            rate,
+            source.accepted,
+            source.duplicates,
+            rejected,
+            source.discarded
+        ]);
+    }
+    table(&rows, &mut lines);
+
+    let mut rows = vec![row!["UPSTREAM", "TYPE", "STATE", "PER SEC", "DELIVERED", "DROPPED", "BACKLOG", "OLDEST"]];
+    for (name, upstream) in &status.upstreams {
+        let state = match (upstream.paused, upstream.connected) {
+            (true, _) => "paused",
+            (_, true) => "connected",
+            _ => "down",
+        };
+        let (rate, dropped) = (format!("{:.1}", upstream.delivered_per_second), upstream.dropped.values().sum::<u64>());
+        rows.push(row![
+            name,
+            upstream.r#type,
+            state,
+            rate,
+            upstream.delivered,
+            dropped,
+            upstream.backlog,
+            span(upstream.backlog_age_seconds)
+        ]);
+    }
+    table(&rows, &mut lines);
+
+    let [used, max, waiting] = [spool.bytes, spool.max_bytes, spool.undelivered_bytes].map(ByteSize);
+    let outlook =
+        spool.seconds_until_full.map_or(String::new(), |seconds| format!("; full in {} at this rate", span(seconds)));
+    lines.push(String::new());
+    lines.push(format!("spool         {used} of {max}, {waiting} undelivered{outlook}"));
+    lines.push(format!(
+        "checkpoint    {}",
+        if spool.checkpoint_pending { span(spool.checkpoint_age_seconds) + " ago" } else { "up to date".into() }
+    ));
+    lines.push(format!(
+        "dedup         {} devices, {} of history, reaches back {}",
+        dedup.devices,
+        ByteSize(dedup.bytes),
+        span(dedup.horizon_seconds)
+    ));
+    lines.push(format!("dead letters  {}", ByteSize(status.dead_letters.bytes)));
+    let errors = status.sources.iter().map(|(name, source)| (name, &source.last_error));
+    for (name, error) in errors.chain(status.upstreams.iter().map(|(name, upstream)| (name, &upstream.last_error))) {
+        if let Some(LastError { message, age_seconds: age @ ..RECENT_SECONDS }) = error {
+            lines.push(format!("last error    {name}, {} ago: {message}", span(*age)));
+        }
+    }
+    lines.extend(
+        status
+            .reloads
+            .last_error
+            .iter()
+            .filter_map(|error| error.lines().next())
+            .map(|error| format!("last reload   refused: {error}")),
+    );
+    lines
+}
+
+pub fn devices(args: &ConfigArgs, json: bool, silent_for: Duration) -> Result<()> {
+    let (mut client, mut out) = (Client::connect(args)?, BufWriter::new(std::io::stdout()));
+    client.send(&Request::Devices { silent_for })?;
+    if !json {
+        writeln!(out, "{:<24} {:<30} SILENT FOR", "DEVICE", "NEWEST READING")?;
+    }
+    while let Some(Reply::Device(device)) = client.next()? {
+        match json {
+            true => writeln!(out, "{}", serde_json::to_string(&device)?)?,
+            false => writeln!(
+                out,
+                "{:<24} {:<30} {}",
+                printable(&device.device),
+                device.newest,
+                span(device.silent_seconds as f64)
+            )?,
+        }
+    }
+    Ok(out.flush()?)
+}

@@ -1,0 +1,75 @@
+//! One function for each command.
+
+mod check;
+mod dead_letters;
+mod decode;
+mod demo;
+mod inspect;
+mod manuals;
+mod progress;
+mod run;
+mod savepoint;
+mod simulate;
+
+use std::io::Write;
+
+use anyhow::Result;
+use edge_codec::{BUILTIN_FORMATS, Format};
+
+use crate::cli::{Cli, Command, ConfigArgs, DeadLetters};
+use crate::control::{Client, Reply, Request};
+
+pub fn dispatch(cli: Cli) -> Result<()> {
+    let config = &cli.config;
+    match cli.command {
+        Command::Run { until_drained } => block_on(run::run(cli.config, until_drained)),
+        Command::Demo => block_on(demo::run()),
+        Command::Simulate(args) => block_on(simulate::run(args)),
+        Command::Check => check::run(config),
+        Command::Decode(args) => decode::run(&args),
+        Command::Formats { name } => formats(name),
+        Command::Status { json, watch } => inspect::status(config, json, watch),
+        Command::Devices { json, silent } => inspect::devices(config, json, silent.unwrap_or_default()),
+        Command::Tap { source, device } => relay(config, &Request::Tap { source, device }),
+        Command::Reload => relay(config, &Request::Reload),
+        Command::Pause { name } => relay(config, &Request::Pause { name, paused: true }),
+        Command::Resume { name } => relay(config, &Request::Pause { name, paused: false }),
+        Command::Savepoint { dir } => savepoint::savepoint(config, &dir),
+        Command::Stop(args) => savepoint::stop(config, &args),
+        Command::Restore { dir } => savepoint::restore(config, &dir),
+        Command::DeadLetters(DeadLetters::List { json }) => dead_letters::list(config, json),
+        Command::DeadLetters(DeadLetters::Replay) => relay(config, &Request::ReplayDeadLetters),
+        Command::Export => savepoint::export(config),
+        Command::Manuals { dir } => manuals::write(&dir),
+    }
+}
+
+/// One thread serves all sources: the heavy work is on the commit thread and the forwarders.
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(32).enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A name look-up or a read from a dead disk must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Sends a request to the running agent, and prints what it answers.
+fn relay(config: &ConfigArgs, request: &Request) -> Result<()> {
+    let mut client = Client::connect(config)?;
+    client.send(request)?;
+    while let Some(Reply::Line(line)) = client.next()? {
+        writeln!(std::io::stdout(), "{line}")?;
+    }
+    Ok(())
+}
+
+fn formats(name: Option<String>) -> Result<()> {
+    let mut out = std::io::stdout();
+    match name {
+        Some(name) => out.write_all(Format::builtin(&name)?.text().as_bytes())?,
+        None => {
+            BUILTIN_FORMATS.iter().try_for_each(|format| writeln!(out, "{:<10} {}", format.name, format.summary()))?
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! The `[upstreams.NAME]` tables.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use edge_codec::Node;
+use edge_state::Upstream;
+use edge_sync::{Broker, Compression, MqttTarget, Settings, Target};
+
+use super::SourceConfig;
+use super::remote::{BROKER_KEYS, broker};
+use super::values::{DAY, Files, HOUR, MILLISECOND, Result, duration, list, retry, size, update};
+
+const COMMON_KEYS: [&str; 5] = ["type", "sources", "required", "max_delay", "retry"];
+const NETWORK_KEYS: [&str; 5] =
+    ["compression", "max_message_size", "max_in_flight", "ack_timeout", "max_messages_per_second"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpstreamConfig {
+    pub kind: &'static str,
+    /// Where it sends, for people to read.
+    pub address: String,
+    pub lane: Upstream,
+    pub forwarding: Settings,
+}
+
+struct Reading<'a> {
+    table: &'a Node,
+    files: &'a mut Files,
+    name: &'a str,
+    gateway: &'a str,
+}
+
+type Parser = fn(&mut Reading) -> Result<(Target, String)>;
+
+const TYPES: [(&str, Parser); 2] = [("mqtt", mqtt), ("file", file)];
+
+pub fn parse(
+    name: &str,
+    table: &Node,
+    files: &mut Files,
+    gateway: &str,
+    sources: &BTreeMap<String, SourceConfig>,
+) -> Result<UpstreamConfig> {
+    let (kind, parser) = table.require("type")?.choice(&TYPES.map(|(kind, parser)| (kind, (kind, parser))))?;
+    let (target, address) = parser(&mut Reading { table, files, name, gateway })?;
+    let mut forwarding = Settings::new(name, target);
+    let compressions = [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
+    update(table, "compression", &mut forwarding.compression, |n| n.choice(&compressions))?;
+    update(table, "max_message_size", &mut forwarding.max_message_bytes, |n| Ok(size(512, 16 << 20)(n)? as usize))?;
+    update(table, "max_delay", &mut forwarding.max_delay, duration(Duration::ZERO, DAY))?;
+    update(table, "max_in_flight", &mut forwarding.max_in_flight, |n| n.integer(1..=1024))?;
+    update(table, "ack_timeout", &mut forwarding.ack_timeout, duration(100 * MILLISECOND, HOUR))?;
+    forwarding.max_messages_per_second = table.optional("max_messages_per_second", |n| n.integer(1..=1_000_000))?;
+    forwarding.retry = retry(table)?;
+
+    let source = |node: &Node| match node.text()? {
+        name if sources.contains_key(name) => Ok(name.to_string()),
+        _ => Err(node.expected(format_args!("one of the sources {:?}", sources.keys().collect::<Vec<_>>()))),
+    };
+    let lane = Upstream {
+        name: name.into(),
+        sources: table
+            .optional("sources", |n| list(n, super::MAX_SOURCES, source))?
+            .map(|names| names.into_iter().collect()),
+        required: table.optional("required", Node::boolean)?.unwrap_or(true),
+    };
+    Ok(UpstreamConfig { kind, address, lane, forwarding })
+}
+
+fn mqtt(reading: &mut Reading) -> Result<(Target, String)> {
+    let Reading { table, name, gateway, .. } = *reading;
+    table.allow(&[&COMMON_KEYS[..], &NETWORK_KEYS, &BROKER_KEYS, &["topic"]].concat())?;
+    let broker = broker(table, reading.files, format!("edge-{gateway}-{name}"))?;
+    let topic = topic(table, "topic", "edge/{gateway}/readings", gateway)?;
+    let address = format!("{} {topic}", broker.endpoint);
+    Ok((Target::Mqtt(Box::new(MqttTarget { broker, topic })), address))
+}
+
+fn topic(table: &Node, key: &str, default: &str, gateway: &str) -> Result<String> {
+    let (node, pattern) = (table.get(key).unwrap_or(table), table.optional(key, Node::text)?.unwrap_or(default));
+    if pattern.replace("{gateway}", "").contains(['{', '}']) {
+        return Err(node.expected("a topic in which only {gateway} is in braces"));
+    }
+    if pattern.contains("{gateway}") && gateway.contains(['/', '+', '#']) {
+        return Err(
+            node.error(format_args!("gateway_id {gateway:?} cannot be one level of a topic: it holds /, + or #"))
+        );
+    }
+    Some(pattern.replace("{gateway}", gateway))
+        .filter(|topic| Broker::is_topic(topic))
+        .ok_or_else(|| node.expected("a topic of 1 to 1024 bytes without + or #"))
+}
+
+fn file(reading: &mut Reading) -> Result<(Target, String)> {
+    reading.table.allow(&[&COMMON_KEYS[..], &["path"]].concat())?;
+    let node = reading.table.require("path")?;
+    if node.text()? == "-" {
+        return Ok((Target::Stdout, "stdout".into()));
+    }
+    let path = reading.files.path(node)?;
+    Ok((Target::File(path.clone()), path.display().to_string()))
+}

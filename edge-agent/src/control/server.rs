@@ -1,0 +1,241 @@
+//! The agent's end of the control socket. Each command gets a thread, so a slow client holds up nothing.
+
+use std::fs::Permissions;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use edge_codec::JsonWriter;
+use edge_state::{Reader, Stored};
+use edge_sync::LineWriter;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tracing::warn;
+
+use super::{Device, Reply, Request, presence, with_socket_path};
+use crate::agent::Stopped;
+use crate::board::Board;
+use crate::commit::survive;
+use crate::exit::Refused;
+
+const MAX_CLIENTS: usize = 32;
+const MAX_REQUEST_BYTES: u64 = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(100);
+const MAX_DRAIN: Duration = Duration::from_hours(24 * 365);
+
+/// What only the agent's own loop can do.
+pub enum Order {
+    Reload(oneshot::Sender<Result<Vec<String>, String>>),
+    Stop { drain_for: Duration, answer: oneshot::Sender<Stopped> },
+}
+
+#[derive(Clone)]
+struct Handler {
+    board: Arc<Board>,
+    orders: mpsc::Sender<Order>,
+    data_dir: PathBuf,
+    runtime: tokio::runtime::Handle,
+}
+
+pub struct Server {
+    data_dir: PathBuf,
+    listener: Option<UnixListener>,
+    /// Kept while there is no listener to give it to.
+    handler: Option<Handler>,
+    _presence: Option<UnixDatagram>,
+}
+
+fn listen(data_dir: &Path) -> io::Result<UnixListener> {
+    with_socket_path(data_dir, |path| {
+        let _ = std::fs::remove_file(path);
+        let listener = UnixListener::bind(path)?;
+        std::fs::set_permissions(path, Permissions::from_mode(0o660))?;
+        let owner = data_dir.metadata()?;
+        let _ = std::os::unix::fs::lchown(path, Some(owner.uid()), Some(owner.gid()));
+        listener.set_nonblocking(true).map(|()| listener)
+    })
+}
+
+impl Server {
+    /// The caller must hold the folder's lock. A full disk only delays the socket.
+    pub fn bind(data_dir: &Path, config: &Path) -> Server {
+        let listener = listen(data_dir).inspect_err(|error| warn!("no control socket for now: {error}")).ok();
+        let _presence = presence(config).and_then(|name| UnixDatagram::bind_addr(&name)).ok();
+        Server { data_dir: data_dir.into(), listener, handler: None, _presence }
+    }
+
+    pub fn serve(&mut self, board: Arc<Board>) -> mpsc::Receiver<Order> {
+        let (orders, inbox) = mpsc::channel(1);
+        self.handler = Some(Handler {
+            board,
+            orders,
+            data_dir: self.data_dir.clone(),
+            runtime: tokio::runtime::Handle::current(),
+        });
+        self.retry();
+        inbox
+    }
+
+    /// Starts serving, if that has not worked yet.
+    pub fn retry(&mut self) {
+        if self.handler.is_some()
+            && let Ok(listener) = self
+                .listener
+                .take()
+                .map_or_else(|| listen(&self.data_dir), Ok)
+                .and_then(tokio::net::UnixListener::from_std)
+            && let Some(handler) = self.handler.take()
+        {
+            tokio::spawn(accept(listener, handler));
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(self.data_dir.join(super::SOCKET_NAME));
+    }
+}
+
+async fn accept(listener: tokio::net::UnixListener, handler: Handler) {
+    let slots = Arc::new(Semaphore::new(MAX_CLIENTS));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let Ok(stream) = listener.accept().await.and_then(|(stream, _)| stream.into_std()) else {
+            tokio::time::sleep(POLL).await;
+            continue;
+        };
+        let handler = handler.clone();
+        let _ = std::thread::Builder::new().name("control".into()).spawn(move || {
+            let _ = handler.converse(&stream);
+            drop(slot);
+        });
+    }
+}
+
+struct Replies<'a>(BufWriter<&'a UnixStream>);
+
+impl Replies<'_> {
+    fn send(&mut self, reply: &Reply) -> io::Result<()> {
+        serde_json::to_writer(&mut self.0, reply)?;
+        self.0.write_all(b"\n")
+    }
+}
+
+impl Handler {
+    fn converse(&self, stream: &UnixStream) -> io::Result<()> {
+        stream.set_nonblocking(false)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut line = String::new();
+        BufReader::new(stream.take(MAX_REQUEST_BYTES)).read_line(&mut line)?;
+        let mut replies = Replies(BufWriter::new(stream));
+        let request = serde_json::from_str(&line).context("the running agent does not know this command");
+        let last = match request.and_then(|request| self.answer(request, &mut replies)) {
+            Ok(()) => Reply::Done,
+            Err(error) => Reply::Failed { message: format!("{error:#}"), invalid_config: error.is::<Refused>() },
+        };
+        replies.send(&last)?;
+        replies.0.flush()
+    }
+
+    fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> oneshot::Receiver<T> {
+        let (answer, answered) = oneshot::channel();
+        let _ = self.orders.blocking_send(order(answer));
+        answered
+    }
+
+    fn answer(&self, request: Request, replies: &mut Replies) -> Result<()> {
+        match request {
+            Request::Status => replies.send(&Reply::Status(Box::new(self.board.status())))?,
+            Request::Pause { name, paused } => self.board.set_paused(&name, paused)?,
+            Request::Tap { source, device } => self.tap(source, device, replies)?,
+            Request::Savepoint => self.savepoint(replies)?,
+            Request::Stop { drain_for, savepoint } => self.stop(drain_for.min(MAX_DRAIN), savepoint, replies)?,
+            Request::Devices { silent_for } => {
+                let mut devices = self.board.committer.call_blocking(|store| store.devices())?;
+                for known in devices.rows().filter(|known| Duration::from_millis(known.silent_ms) >= silent_for) {
+                    let newest = JsonWriter::time_text(known.newest_ns);
+                    replies.send(&Reply::Device(Device {
+                        device: known.id,
+                        newest,
+                        silent_seconds: known.silent_ms / 1000,
+                    }))?;
+                }
+            }
+            Request::Reload => {
+                let changes =
+                    self.order(Order::Reload).blocking_recv().context("the agent is stopping")?.map_err(Refused)?;
+                replies.send(&Reply::Line(if changes.is_empty() {
+                    "nothing changed".into()
+                } else {
+                    changes.join("\n")
+                }))?;
+            }
+            Request::ReplayDeadLetters => {
+                let summary = self.runtime.block_on(crate::replay::replay(&self.board, &self.data_dir))?;
+                replies.send(&Reply::Line(summary))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn savepoint(&self, replies: &mut Replies) -> Result<()> {
+        let snapshot = self.board.committer.call_blocking(|store| survive(store.snapshot()))??;
+        replies.send(&Reply::Savepoint { bytes: snapshot.bytes() })?;
+        // A client that stops reading must not pin deleted segments, or a stopping agent, for ever.
+        replies.0.get_ref().set_write_timeout(Some(10 * PATIENCE))?;
+        snapshot.write_to(&mut replies.0)?;
+        Ok(replies.0.get_ref().shutdown(std::net::Shutdown::Write)?)
+    }
+
+    fn stop(&self, drain_for: Duration, savepoint: bool, replies: &mut Replies) -> Result<()> {
+        let mut answered = self.order(|answer| Order::Stop { drain_for, answer });
+        let stopped = loop {
+            match answered.try_recv() {
+                Err(oneshot::error::TryRecvError::Empty) => std::thread::sleep(POLL / 2),
+                outcome => break outcome.context("the agent is being stopped by someone else")?,
+            }
+            replies.send(&Reply::Backlog(self.board.backlog())).and_then(|()| replies.0.flush())?;
+        };
+        replies.send(&Reply::Backlog(stopped.backlog))?;
+        if savepoint {
+            self.savepoint(replies)?
+        } else {
+            replies.send(&Reply::Done).and_then(|()| replies.0.flush())?
+        }
+        drop(stopped.hold);
+        Ok(())
+    }
+
+    /// Reads the spool like an upstream that nobody waits for.
+    fn tap(&self, source: Option<String>, device: Option<String>, replies: &mut Replies) -> Result<()> {
+        if let Some(name) = source.as_ref().filter(|name| !self.board.running().sources.contains_key(*name)) {
+            anyhow::bail!("no source is named {name:?}");
+        }
+        let (mut reader, mut writer, mut line) =
+            (Reader::tail(self.board.committer.ledger.clone()), LineWriter::default(), Vec::new());
+        let wanted = |stored: &Stored| {
+            source.as_ref().is_none_or(|name| name == stored.source())
+                && device.as_ref().is_none_or(|id| *id == stored.device())
+        };
+        let mut stream = *replies.0.get_ref();
+        stream.set_read_timeout(Some(POLL))?;
+        loop {
+            let failed = reader.read(|stored| {
+                !wanted(stored) || {
+                    line.clear();
+                    writer.write(&mut line, stored);
+                    replies.send(&Reply::Line(String::from_utf8_lossy(line.trim_ascii_end()).into())).is_ok()
+                }
+            })?;
+            reader.rest();
+            // The read is the pause, and tells when the client has gone.
+            if failed || replies.0.flush().is_err() || stream.read(&mut [0]).is_ok() {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The names and meanings of the metrics.
+
+use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use rustix::process::{Resource, getrlimit};
+
+use crate::board::Board;
+use crate::status::Status;
+
+/// These are shown from the start, so that the first reject is a rise that `rate` can see.
+const REJECT_REASONS: [&str; 10] =
+    ["sync", "length", "checksum", "stop", "incomplete", "short", "time", "device", "login", "too_large"];
+
+type Labels<'a> = &'a [(&'static str, &'a str)];
+
+fn owned(labels: Labels) -> Vec<Label> {
+    // The exporter takes a backslash for an escape that the caller has made.
+    labels.iter().map(|(key, value)| Label::new(*key, value.replace('\\', "\\\\"))).collect()
+}
+
+fn count(name: &'static str, help: &'static str, labels: Labels, value: u64) {
+    describe_counter!(name, help);
+    counter!(name, owned(labels)).absolute(value);
+}
+
+fn measure(name: &'static str, help: &'static str, labels: Labels, value: f64) {
+    describe_gauge!(name, help);
+    gauge!(name, owned(labels)).set(value);
+}
+
+/// A fresh recorder for each scrape, so that what a reload removes is gone.
+pub fn render(board: &Board) -> String {
+    let (recorder, status) = (PrometheusBuilder::new().build_recorder(), board.status());
+    metrics::with_local_recorder(&recorder, || {
+        sources(&status);
+        upstreams(&status);
+        storage(&status);
+        process(board);
+    });
+    // The exporter's counters are whole numbers, and this one must not be.
+    let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    let name = "process_cpu_seconds_total";
+    let cpu = format!(
+        "# HELP {name} User and system CPU time.\n# TYPE {name} counter\n{name} {}.{:09}\n\n",
+        cpu.tv_sec, cpu.tv_nsec
+    );
+    recorder.handle().render() + &cpu
+}
+
+fn sources(status: &Status) {
+    for (name, source) in &status.sources {
+        let of = &[("source", name.as_str())];
+        count("edge_readings_accepted_total", "Readings that were new and are fsynced.", of, source.accepted);
+        count("edge_readings_duplicate_total", "Readings dropped as repeats.", of, source.duplicates);
+        count(
+            "edge_readings_discarded_total",
+            "Readings of senders that could not be held back.",
+            of,
+            source.discarded,
+        );
+        count("edge_frames_ignored_total", "Well-formed frames that hold no reading.", of, source.ignored);
+        for reason in REJECT_REASONS {
+            let (of, rejected) = (&[of[0], ("reason", reason)], source.rejected.get(reason).copied().unwrap_or(0));
+            count(
+                "edge_frames_rejected_total",
+                "Bad frames and runs of stray bytes, kept as dead letters.",
+                of,
+                rejected,
+            );
+        }
+        count("edge_datagrams_lost_total", "Datagrams that overflowed the kernel's buffer.", of, source.lost_datagrams);
+        count(
+            "edge_source_errors_total",
+            "Failed connections, lost ports, replaced files and the like.",
+            of,
+            source.errors,
+        );
+        measure("edge_partitions_active", "Connections, ports or files open now.", of, source.partitions as f64);
+        if let Some(ns) = source.watermark_ns {
+            let seconds = (ns / 1_000_000_000) as f64 + (ns % 1_000_000_000) as f64 / 1e9;
+            measure("edge_watermark_seconds", "The lowest newest device time among busy partitions.", of, seconds);
+        }
+    }
+}
+
+fn upstreams(status: &Status) {
+    for (name, upstream) in &status.upstreams {
+        let of = &[("upstream", name.as_str())];
+        count("edge_readings_delivered_total", "Readings that the upstream has accepted.", of, upstream.delivered);
+        for (reason, dropped) in &upstream.dropped {
+            count(
+                "edge_readings_dropped_total",
+                "Readings that were given up.",
+                &[of[0], ("reason", reason)],
+                *dropped,
+            );
+        }
+        if upstream.r#type == "removed" {
+            continue;
+        }
+        count("edge_upstream_sent_bytes_total", "Payload bytes sent, retries included.", of, upstream.sent_bytes);
+        count("edge_upstream_errors_total", "Failed connections and refused batches.", of, upstream.errors);
+        count(
+            "edge_batches_unheard_total",
+            "Batches that a broker took with nobody subscribed.",
+            of,
+            upstream.unheard_batches,
+        );
+        measure(
+            "edge_backlog_readings",
+            "Readings accepted, and neither delivered nor dropped.",
+            of,
+            upstream.backlog as f64,
+        );
+        measure(
+            "edge_backlog_age_seconds",
+            "Running time since the oldest of them was accepted.",
+            of,
+            upstream.backlog_age_seconds,
+        );
+        measure("edge_upstream_connected", "1 while connected.", of, upstream.connected.into());
+    }
+}
+
+fn storage(status: &Status) {
+    let Status { spool, dedup, dead_letters, reloads, .. } = status;
+    measure("edge_spool_bytes", "The spool's size on disk.", &[], spool.bytes as f64);
+    measure(
+        "edge_spool_undelivered_bytes",
+        "The part of the spool that a required upstream needs.",
+        &[],
+        spool.undelivered_bytes as f64,
+    );
+    measure("edge_spool_max_bytes", "The spool's limit.", &[], spool.max_bytes as f64);
+    measure("edge_intake_blocked", "1 while a full spool or disk holds senders back.", &[], spool.blocked.into());
+    measure(
+        "edge_checkpoint_age_seconds",
+        "Time since the last completed checkpoint.",
+        &[],
+        spool.checkpoint_age_seconds,
+    );
+    measure("edge_checkpoint_pending", "1 if anything was committed since then.", &[], spool.checkpoint_pending.into());
+    measure("edge_dedup_horizon_seconds", "How far back dedup reaches now.", &[], dedup.horizon_seconds);
+    measure("edge_dedup_bytes", "Dedup history on disk.", &[], dedup.bytes as f64);
+    measure(
+        "edge_dedup_devices",
+        "Entries in the device table: one for each device and message.",
+        &[],
+        dedup.devices as f64,
+    );
+    measure("edge_dead_letter_bytes", "Dead letters on disk.", &[], dead_letters.bytes as f64);
+    count("edge_dead_letters_evicted_total", "Dead letters deleted for lack of space.", &[], dead_letters.evicted);
+    for (result, reloads) in [("ok", reloads.ok), ("failed", reloads.failed)] {
+        count("edge_config_reloads_total", "Reloads of the config.", &[("result", result)], reloads);
+    }
+    measure("edge_config_reload_refused", "1 if the last reload failed.", &[], reloads.last_error.is_some().into());
+    measure("edge_build_info", "Always 1.", &[("version", &status.version)], 1.0);
+}
+
+fn process(board: &Board) {
+    measure(
+        "process_start_time_seconds",
+        "When the process started, by the clock of that time.",
+        &[],
+        (board.started_ns / 1_000_000_000) as f64,
+    );
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    if let Some(Ok(pages)) = statm.split(' ').nth(1).map(str::parse::<usize>) {
+        measure("process_resident_memory_bytes", "Resident memory.", &[], (pages * rustix::param::page_size()) as f64);
+    }
+    if let (Ok(open), Some(max)) = (std::fs::read_dir("/proc/self/fd"), getrlimit(Resource::Nofile).current) {
+        measure("process_open_fds", "Open descriptors.", &[], open.count() as f64);
+        measure("process_max_fds", "The limit on open descriptors.", &[], max as f64);
+    }
+}

@@ -1,0 +1,208 @@
+//! What every partition reader is made of: a cutter from bytes to chunks, and a feed to the commit thread.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use edge_codec::{Framer, Piece};
+use edge_state::{Chunk, Intake, Origin, Source};
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::stats::{Counts, Partition, SourceStats};
+use crate::clock;
+use crate::commit::{Committer, Receipt, Room, Submission};
+
+/// An incomplete frame is given up once an intact one has lain behind it for this long.
+const STALL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Default)]
+pub struct Orders {
+    pub paused: bool,
+    pub stop: bool,
+}
+
+/// What the partitions of one source share.
+#[derive(Clone)]
+pub struct Context {
+    pub source: Arc<Source>,
+    pub device: Option<Arc<str>>,
+    pub committer: Committer,
+    pub stats: Arc<SourceStats>,
+    pub orders: watch::Sender<Orders>,
+}
+
+impl Context {
+    pub fn orders(&self) -> Orders {
+        *self.orders.borrow()
+    }
+
+    pub async fn until(&self, condition: impl Fn(&Orders) -> bool) {
+        let _ = self.orders.subscribe().wait_for(condition).await;
+    }
+
+    pub async fn stopped(&self) {
+        self.until(|orders| orders.stop).await;
+    }
+
+    /// Runs `work` unless the source is stopped first.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.stopped() => None,
+            outcome = work => Some(outcome),
+        }
+    }
+
+    pub fn origin(&self, partition: &str) -> Origin {
+        Origin {
+            source: self.source.clone(),
+            partition: partition.into(),
+            device: self.device.clone().unwrap_or_else(|| format!("{}/{partition}", self.source.name).into()),
+            stream: fastrand::u64(1..),
+        }
+    }
+}
+
+pub struct Cutter {
+    pub framer: Framer,
+    pub intake: Intake,
+    pub buffer: BytesMut,
+    /// An intact frame behind the incomplete one that the buffer waits for, and since when.
+    stalled: Option<(usize, Instant)>,
+}
+
+impl Cutter {
+    pub fn new(origin: Origin, offset: u64, login: Option<String>) -> Cutter {
+        let framer = Framer::new(origin.source.format.clone());
+        Cutter { framer, intake: Intake::new(origin, offset, login), buffer: BytesMut::new(), stalled: None }
+    }
+
+    /// Cuts all that can be cut from the buffer. `ended` says that no more will come.
+    pub async fn cut(&mut self, ended: bool, arrival_ns: i64) -> Vec<Chunk> {
+        let mut began = Instant::now();
+        while let Some(piece) = self.framer.next(&mut self.buffer, ended) {
+            self.stalled = None;
+            match piece {
+                Piece::Frames(run) => self.intake.frames(run, arrival_ns),
+                Piece::Rejected(rejected) => self.intake.rejected(rejected, arrival_ns),
+                Piece::Breather => {
+                    // A run of false syncs gets at most a third of a core.
+                    tokio::time::sleep(2 * began.elapsed()).await;
+                    began = Instant::now();
+                }
+            }
+        }
+        self.intake.take()
+    }
+
+    /// To be called about once a second while the buffer holds bytes. Says whether there is now more to cut.
+    pub fn give_up_if_stalled(&mut self) -> bool {
+        match self.stalled {
+            Some((offset, since)) if since.elapsed() >= STALL => self.framer.give_up_to(offset),
+            Some(_) => return false,
+            None => {
+                self.stalled = self.framer.intact_frame_behind(&self.buffer).map(|offset| (offset, Instant::now()));
+                return false;
+            }
+        }
+        true
+    }
+
+    /// No timer runs while a sender is held back.
+    pub fn restart_timer(&mut self) {
+        self.stalled = None;
+    }
+}
+
+pub struct Feed<'a> {
+    context: &'a Context,
+    pub partition: Option<Partition>,
+    pub receipts: watch::Sender<Receipt>,
+    /// The chunks submitted so far.
+    pub submitted: u64,
+    warned: bool,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(context: &'a Context, partition: Option<Partition>) -> Feed<'a> {
+        Feed { context, partition, receipts: watch::Sender::default(), submitted: 0, warned: false }
+    }
+
+    /// Cancel-safe.
+    pub async fn reserve(&self, chunk: &Chunk) -> Room {
+        let may_overtake = self.receipts.borrow().chunks == self.submitted;
+        self.context.committer.reserve(chunk.weight(), may_overtake).await
+    }
+
+    pub fn send(&mut self, chunk: Chunk, room: Room, urgent: bool) {
+        if let Some(partition) = &self.partition {
+            partition.heard(chunk.newest_time());
+            if let (false, Some(fault)) = (self.warned, chunk.faults().next()) {
+                self.warned = true;
+                let (source, origin) = (&self.context.source.name, chunk.partition());
+                warn!("source {source}: rejected bytes from {origin}: {fault}; see `edge-agent dead-letters list`");
+            }
+        }
+        self.submitted += 1;
+        let (stats, receipts) = (self.context.stats.clone(), self.receipts.clone());
+        self.context.committer.submit(Submission { chunk, room, stats, receipts, urgent });
+    }
+
+    /// Waits for room, which holds the sender back.
+    pub async fn submit(&mut self, chunk: Chunk, urgent: bool) {
+        let room = self.reserve(&chunk).await;
+        self.send(chunk, room, urgent);
+    }
+
+    /// For a sender that cannot be held back. Returns false if the chunk had to be discarded.
+    pub async fn submit_or_discard(&mut self, chunk: Chunk, urgent: bool) -> bool {
+        let mut obstacle = self.context.committer.obstacle();
+        let paused = self.context.orders().paused;
+        // Under mere load the kernel's buffer takes up the wait.
+        let room = tokio::select! {
+            biased;
+            () = std::future::ready(()), if paused => None,
+            room = tokio::task::coop::unconstrained(self.reserve(&chunk)) => Some(room),
+            _ = obstacle.wait_for(Option::is_some) => None,
+        };
+        let Some(room) = room else {
+            let reason = if paused { "it is paused" } else { "nothing can be written" };
+            warn!("source {}: discarding readings, since {reason}", self.context.source.name);
+            self.context.stats.add(&Counts { discarded: chunk.readings(), ..Counts::default() });
+            return false;
+        };
+        self.send(chunk, room, urgent);
+        true
+    }
+
+    /// Waits until this many chunks are durable. Cancel-safe.
+    pub async fn committed(&self, chunks: u64) {
+        let _ = self.receipts.subscribe().wait_for(|receipt| receipt.chunks >= chunks).await;
+    }
+}
+
+/// Cuts datagrams and messages, which hold whole frames, and remembers each sender's login.
+#[derive(Default)]
+pub struct Packets {
+    /// Two generations: when the newer is full, the senders only in the older are forgotten.
+    logins: [std::collections::HashMap<String, String>; 2],
+}
+
+impl Packets {
+    const MAX_LOGINS: usize = 100_000;
+
+    pub async fn cut(&mut self, origin: Origin, sender: &str, payload: &[u8]) -> Vec<Chunk> {
+        let login = self.logins.iter_mut().find_map(|logins| logins.remove(sender));
+        let mut cutter = Cutter::new(origin, 0, login);
+        cutter.buffer.extend_from_slice(payload);
+        let chunks = cutter.cut(true, clock::now_ns()).await;
+        if let Some(login) = cutter.intake.login() {
+            if self.logins[0].len() >= Packets::MAX_LOGINS {
+                self.logins = [Default::default(), std::mem::take(&mut self.logins[0])];
+            }
+            self.logins[0].insert(sender.into(), login.into());
+        }
+        chunks
+    }
+}

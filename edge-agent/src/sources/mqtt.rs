@@ -1,0 +1,129 @@
+//! The `mqtt` source: a persistent subscription whose messages are acknowledged after the fsync.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use edge_codec::{Fault, Rejected};
+use edge_state::{Chunk, Intake};
+use edge_sync::{Backoff, Failure, Message, Subscription};
+use tokio::time::{sleep, timeout};
+use tracing::info;
+
+use super::feed::{Context, Feed, Orders, Packets};
+use super::stats::Counts;
+use super::tcp_client::STABLE;
+use crate::config::Mqtt;
+
+const GOODBYE: Duration = Duration::from_millis(300);
+
+pub async fn run(context: Arc<Context>, config: Mqtt) {
+    let (mut backoff, mut last_error, mut packets) = (Backoff::new(config.retry), None, Packets::default());
+    while let Some(opened) = context.unless_stopped(Subscription::open(&config.broker, &config.topics)).await {
+        let began = Instant::now();
+        let outcome = match opened {
+            Ok(subscription) => Reader::new(&context, subscription).run(&mut packets).await,
+            Err(failure) => Err(failure),
+        };
+        if began.elapsed() >= STABLE + 2 * config.broker.keep_alive {
+            backoff.reset();
+            last_error = None;
+        }
+        if let Err(failure) = outcome {
+            context.stats.failed(&mut last_error, failure);
+        }
+        context.unless_stopped(sleep(backoff.next_delay())).await;
+    }
+}
+
+struct Reader<'a> {
+    context: &'a Context,
+    subscription: Subscription,
+    feed: Feed<'a>,
+    /// Packet ids with the number of chunks that must be durable first.
+    unacknowledged: VecDeque<(u64, u16)>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(context: &'a Context, subscription: Subscription) -> Reader<'a> {
+        Reader { context, subscription, feed: Feed::new(context, None), unacknowledged: VecDeque::new() }
+    }
+
+    async fn run(mut self, packets: &mut Packets) -> Result<(), Failure> {
+        let mut orders = self.context.orders.subscribe();
+        loop {
+            let Orders { paused, stop } = *orders.borrow_and_update();
+            let next_due = self.unacknowledged.front().map(|(chunks, _)| *chunks);
+            if stop && next_due.is_none() {
+                let _ = timeout(GOODBYE, self.subscription.close()).await;
+                return Ok(());
+            }
+            let subscription = &mut self.subscription;
+            let next =
+                async { if paused || stop { Err(subscription.hold().await) } else { subscription.next().await } };
+            let message = tokio::select! {
+                biased;
+                () = self.feed.committed(next_due.unwrap_or(0)), if next_due.is_some() => {
+                    self.acknowledge_what_is_durable()?;
+                    continue;
+                }
+                _ = orders.changed() => continue,
+                message = next => message?,
+            };
+            match message {
+                Some(message) => self.take(message, packets).await?,
+                None => self.subscribed(),
+            }
+        }
+    }
+
+    fn acknowledge_what_is_durable(&mut self) -> Result<(), Failure> {
+        let durable = self.feed.receipts.borrow().chunks;
+        while let Some((_, id)) = self.unacknowledged.pop_front_if(|(chunks, _)| *chunks <= durable) {
+            self.subscription.acknowledge(id)?;
+        }
+        Ok(())
+    }
+
+    fn subscribed(&mut self) {
+        info!("source {}: subscribed", self.context.source.name);
+        self.feed.partition = Some(self.context.stats.open_partition());
+        self.subscription.refusals().iter().for_each(|refusal| self.context.stats.failed(&mut None, refusal));
+    }
+
+    async fn take(&mut self, message: Message, packets: &mut Packets) -> Result<(), Failure> {
+        let mut failure = None;
+        for chunk in self.cut(&message, packets).await {
+            // The broker is pinged while the spool is full. If it hangs up, a QoS 0 message must still be kept.
+            let room = loop {
+                tokio::select! {
+                    biased;
+                    room = self.feed.reserve(&chunk) => break room,
+                    ended = self.subscription.hold(), if failure.is_none() => failure = Some(ended),
+                }
+            };
+            self.feed.send(chunk, room, message.id.is_some());
+        }
+        self.unacknowledged.extend(message.id.map(|id| (self.feed.submitted, id)));
+        failure.map_or(Ok(()), Err)
+    }
+
+    async fn cut(&self, message: &Message, packets: &mut Packets) -> Vec<Chunk> {
+        let origin = self.context.origin(&message.topic);
+        if !message.wanted {
+            self.context.stats.add(&Counts { ignored: 1, ..Counts::default() });
+            return Vec::new();
+        }
+        if !message.cut_short {
+            return packets.cut(origin, &message.topic, &message.payload).await;
+        }
+        self.context
+            .stats
+            .failed(&mut None, format_args!("a message on {} is too large; its start is a dead letter", message.topic));
+        let mut intake = Intake::new(origin, 0, None);
+        let rejected =
+            Rejected { bytes: message.payload.clone(), fault: Fault::TooLarge, continued: false, unfinished: false };
+        intake.rejected(rejected, crate::clock::now_ns());
+        intake.take()
+    }
+}

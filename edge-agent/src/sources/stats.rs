@@ -1,0 +1,144 @@
+//! A source's counters, and the partitions that are open now. They outlive a reload.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use edge_codec::Fault;
+use edge_state::Chunk;
+use tokio::sync::Notify;
+use tracing::warn;
+
+/// A partition that has been silent for this long no longer holds the watermark back.
+const IDLE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
+pub struct Counts {
+    pub accepted: u64,
+    pub duplicates: u64,
+    pub ignored: u64,
+    pub rejected: BTreeMap<Fault, u64>,
+    /// Readings from senders that cannot be held back.
+    pub discarded: u64,
+}
+
+impl Counts {
+    pub fn of(chunk: &Chunk, accepted: u64, duplicates: u64) -> Counts {
+        let mut counts = Counts { accepted, duplicates, ignored: chunk.ignored(), ..Counts::default() };
+        chunk.faults().for_each(|fault| *counts.rejected.entry(fault).or_default() += 1);
+        counts
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Figures {
+    pub counts: Counts,
+    pub errors: u64,
+    pub last_error: Option<(String, Instant)>,
+    pub lost_datagrams: u64,
+    /// Of file sources: the bytes read, and the size of all files.
+    pub file_bytes: (u64, u64),
+    pub newest_ns: Option<i64>,
+}
+
+struct Open {
+    heard: Instant,
+    newest_ns: Option<i64>,
+    evict: Option<Arc<Notify>>,
+}
+
+#[derive(Default)]
+struct Inner {
+    figures: Figures,
+    partitions: HashMap<u64, Open>,
+    next_id: u64,
+}
+
+pub struct SourceStats {
+    name: String,
+    inner: Mutex<Inner>,
+}
+
+impl SourceStats {
+    pub fn new(name: &str) -> Arc<SourceStats> {
+        Arc::new(SourceStats { name: name.into(), inner: Mutex::default() })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Figures)) {
+        change(&mut self.lock().figures);
+    }
+
+    pub fn add(&self, more: &Counts) {
+        let counts = &mut self.lock().figures.counts;
+        counts.accepted += more.accepted;
+        counts.duplicates += more.duplicates;
+        counts.ignored += more.ignored;
+        counts.discarded += more.discarded;
+        more.rejected.iter().for_each(|(fault, count)| *counts.rejected.entry(*fault).or_default() += count);
+    }
+
+    /// Counts a failure of the source itself, and logs it unless it repeats the partition's `last` one.
+    pub fn failed(&self, last: &mut Option<String>, problem: impl Display) {
+        let problem = problem.to_string();
+        if last.as_ref() != Some(&problem) {
+            warn!("source {}: {problem}", self.name);
+        }
+        let figures = &mut self.lock().figures;
+        figures.errors += 1;
+        figures.last_error = Some((last.insert(problem).clone(), Instant::now()));
+    }
+
+    pub fn figures(&self) -> Figures {
+        self.lock().figures.clone()
+    }
+
+    /// How many partitions are open, and the watermark in nanoseconds since 1970.
+    pub fn partitions(&self) -> (usize, Option<i64>) {
+        let inner = self.lock();
+        let busy = inner.partitions.values().filter(|open| open.heard.elapsed() < IDLE);
+        (inner.partitions.len(), busy.filter_map(|open| open.newest_ns).min().or(inner.figures.newest_ns))
+    }
+
+    pub fn open_partition(self: &Arc<Self>) -> Partition {
+        let (mut inner, evict) = (self.lock(), Arc::new(Notify::new()));
+        inner.next_id += 1;
+        let id = inner.next_id;
+        inner.partitions.insert(id, Open { heard: Instant::now(), newest_ns: None, evict: Some(evict.clone()) });
+        Partition { stats: self.clone(), id, evict }
+    }
+
+    /// Tells the partition that has been silent longest to close.
+    pub fn evict_longest_silent(&self) {
+        let mut inner = self.lock();
+        let longest = inner.partitions.values_mut().filter(|open| open.evict.is_some()).min_by_key(|open| open.heard);
+        longest.and_then(|open| open.evict.take()).into_iter().for_each(|evict| evict.notify_one());
+    }
+}
+
+/// Counts as active until it is dropped.
+pub struct Partition {
+    stats: Arc<SourceStats>,
+    id: u64,
+    pub evict: Arc<Notify>,
+}
+
+impl Partition {
+    pub fn heard(&self, newest_ns: Option<i64>) {
+        let mut inner = self.stats.lock();
+        inner.figures.newest_ns = inner.figures.newest_ns.max(newest_ns);
+        if let Some(open) = inner.partitions.get_mut(&self.id) {
+            (open.heard, open.newest_ns) = (Instant::now(), open.newest_ns.max(newest_ns));
+        }
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        self.stats.lock().partitions.remove(&self.id);
+    }
+}

@@ -1,0 +1,243 @@
+//! The reader of one connection or serial port, and the acks or replies that go back on it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::{BufMut, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::feed::{Context, Cutter, Feed};
+use super::stats::Partition;
+use crate::clock;
+use crate::commit::Receipt;
+
+/// Most connections read into a small buffer. The few that are busy at one time share a number of large ones.
+const SMALL_READ_BYTES: usize = 1 << 10;
+const LARGE_READ_BYTES: usize = 60 << 10;
+static LARGE_READS: Semaphore = Semaphore::const_new(32);
+
+const TICK: Duration = Duration::from_secs(1);
+/// At a stop, how long a sender that gets no acks is still read, since it cannot know what to resend.
+const LAST_READS: Duration = Duration::from_millis(500);
+const LAST_READ_PAUSE: Duration = Duration::from_millis(10);
+/// How long a device has to take its last ack.
+const LAST_WRITE: Duration = Duration::from_secs(1);
+/// A device that does not read its replies gets no more than this many queued.
+const MAX_QUEUED_REPLIES: usize = 256;
+
+#[derive(Clone, Copy, Default)]
+pub struct Manner {
+    pub ack: bool,
+    pub idle_timeout: Option<Duration>,
+    /// The sender cannot be held back.
+    pub lossy: bool,
+}
+
+/// Replies with the number of chunks that must be durable first.
+type Replies = Mutex<VecDeque<(u64, Vec<u8>)>>;
+
+/// Serves a stream until it ends, and says why if that was no clean close.
+pub async fn serve(
+    stream: impl AsyncRead + AsyncWrite,
+    context: &Context,
+    partition: Partition,
+    name: &str,
+    manner: Manner,
+) -> io::Result<()> {
+    let (input, mut output) = tokio::io::split(stream);
+    let evict = partition.evict.clone();
+    let mut reader = Reader {
+        context,
+        feed: Feed::new(context, Some(partition)),
+        cutter: Cutter::new(context.origin(name), 0, None),
+        replies: &Replies::default(),
+        manner,
+        large: None,
+    };
+    let answers = manner.ack || context.source.format.has_replies();
+    let (receipts, replies, last_chunk) =
+        (reader.feed.receipts.subscribe(), reader.replies, watch::Sender::new(u64::MAX));
+    let mut answering = std::pin::pin!(answer(&mut output, receipts, manner.ack, replies, last_chunk.subscribe()));
+    let mut answered = !answers;
+    let outcome = {
+        let mut reading = std::pin::pin!(reader.run(input, &evict));
+        loop {
+            tokio::select! {
+                biased;
+                // A device that has stopped listening may still have sent data.
+                _ = &mut answering, if !answered => answered = true,
+                outcome = &mut reading => break outcome,
+            }
+        }
+    };
+    if !answered {
+        last_chunk.send_replace(reader.feed.submitted);
+        let given_up = async {
+            reader.feed.committed(reader.feed.submitted).await;
+            sleep(LAST_WRITE).await;
+        };
+        tokio::select! {
+            _ = answering => {}
+            () = given_up => {}
+        }
+    }
+    outcome
+}
+
+/// Writes the latest ack, or each reply, once it is true. Ends after `last_chunk`.
+async fn answer(
+    output: &mut (impl AsyncWrite + Unpin),
+    mut receipts: watch::Receiver<Receipt>,
+    ack: bool,
+    replies: &Replies,
+    mut last_chunk: watch::Receiver<u64>,
+) -> io::Result<()> {
+    let (mut acked, mut out) = (0, Vec::new());
+    loop {
+        let receipt = *receipts.borrow_and_update();
+        if ack && receipt.bytes > acked {
+            acked = receipt.bytes;
+            out.put_u64(acked);
+        }
+        let due = || {
+            replies.lock().unwrap_or_else(PoisonError::into_inner).pop_front_if(|(chunks, _)| *chunks <= receipt.chunks)
+        };
+        out.extend(std::iter::from_fn(due).flat_map(|(_, reply)| reply));
+        if !out.is_empty() {
+            output.write_all(&out).await?;
+            output.flush().await?;
+            out.clear();
+        }
+        if receipt.chunks >= *last_chunk.borrow_and_update() {
+            return output.shutdown().await;
+        }
+        tokio::select! {
+            _ = receipts.changed() => {}
+            _ = last_chunk.changed() => {}
+        }
+    }
+}
+
+struct Reader<'a> {
+    context: &'a Context,
+    feed: Feed<'a>,
+    cutter: Cutter,
+    replies: &'a Replies,
+    manner: Manner,
+    large: Option<SemaphorePermit<'static>>,
+}
+
+impl Reader<'_> {
+    async fn run(&mut self, mut input: impl AsyncRead + Unpin, evict: &tokio::sync::Notify) -> io::Result<()> {
+        let mut orders = self.context.orders.subscribe();
+        let (mut heard, mut tick) = (Instant::now(), Instant::now() + TICK);
+        let outcome = loop {
+            let held = orders.borrow_and_update().paused && !self.manner.lossy;
+            if orders.borrow().stop {
+                break if held || self.manner.ack { Ok(()) } else { self.read_what_has_come(&mut input).await };
+            }
+            let ticking = !self.cutter.buffer.is_empty() || self.large.is_some();
+            let wake = [self.manner.idle_timeout.map(|limit| heard + limit), ticking.then_some(tick)]
+                .into_iter()
+                .flatten()
+                .min();
+            tokio::select! {
+                biased;
+                _ = orders.changed() => {
+                    heard = Instant::now();
+                    self.cutter.restart_timer();
+                }
+                () = evict.notified() => break Err(io::Error::other("closed to make room for a new connection")),
+                count = self.read(&mut input), if !held => {
+                    match count {
+                        Ok(1..) => self.pass_on(false).await,
+                        ended => break ended.map(drop),
+                    }
+                    heard = Instant::now();
+                }
+                () = sleep_until(wake.unwrap_or(tick)), if wake.is_some() && !held => {
+                    if let Some(limit) = self.manner.idle_timeout.filter(|limit| heard.elapsed() >= *limit) {
+                        break Err(io::Error::other(format!("silent for {limit:?}")));
+                    }
+                    if heard.elapsed() >= TICK {
+                        self.release_large_buffer();
+                    }
+                }
+            }
+            if Instant::now() >= tick && !held {
+                tick = Instant::now() + TICK;
+                if !self.cutter.buffer.is_empty() && self.cutter.give_up_if_stalled() {
+                    self.pass_on(false).await;
+                }
+            }
+            if self.cutter.framer.is_lost() {
+                break Err(io::Error::other(
+                    "an impossible length, and the format has no sync to find the next frame by",
+                ));
+            }
+        };
+        self.pass_on(true).await;
+        self.release_large_buffer();
+        outcome
+    }
+
+    /// Cancel-safe.
+    async fn read(&mut self, input: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
+        let (buffer, wanted) =
+            (&mut self.cutter.buffer, if self.large.is_some() { LARGE_READ_BYTES } else { SMALL_READ_BYTES });
+        if buffer.capacity() - buffer.len() < wanted / 2 {
+            // `reserve` would size a new buffer by the old one, so a connection could never shrink.
+            let mut fresh = BytesMut::with_capacity(buffer.len() + wanted.max(buffer.len()));
+            fresh.extend_from_slice(buffer);
+            *buffer = fresh;
+        }
+        let room = (buffer.capacity() - buffer.len()).min(wanted);
+        let count = input.read_buf(&mut buffer.limit(room)).await?;
+        if count == room && self.large.is_none() {
+            self.large = LARGE_READS.try_acquire().ok();
+        } else if count < room.min(SMALL_READ_BYTES) {
+            self.release_large_buffer();
+        }
+        Ok(count)
+    }
+
+    fn release_large_buffer(&mut self) {
+        if self.large.take().is_some() {
+            self.cutter.buffer = BytesMut::from(&self.cutter.buffer[..]);
+        }
+    }
+
+    async fn read_what_has_come(&mut self, input: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
+        let until = Instant::now() + LAST_READS;
+        while Instant::now() < until && timeout(LAST_READ_PAUSE, self.read(input)).await.unwrap_or(Ok(0))? > 0 {
+            self.pass_on(false).await;
+        }
+        Ok(())
+    }
+
+    async fn pass_on(&mut self, ended: bool) {
+        let chunks = self.cutter.cut(ended, clock::now_ns()).await;
+        if let (true, Some(partition)) = (chunks.is_empty(), &self.feed.partition) {
+            partition.heard(None);
+        }
+        for mut chunk in chunks {
+            let reply = std::mem::take(&mut chunk.replies);
+            let urgent = self.manner.ack || !reply.is_empty();
+            if !self.manner.lossy {
+                self.feed.submit(chunk, urgent).await;
+            } else if !self.feed.submit_or_discard(chunk, urgent).await {
+                continue;
+            }
+            let mut replies = self.replies.lock().unwrap_or_else(PoisonError::into_inner);
+            let durable = self.feed.receipts.borrow().chunks;
+            let unread = replies.get(MAX_QUEUED_REPLIES).is_some_and(|(chunks, _)| *chunks <= durable);
+            if !reply.is_empty() && !unread {
+                replies.push_back((self.feed.submitted, reply));
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The notifications of `Type=notify`. Without `$NOTIFY_SOCKET` they do nothing.
+
+use sd_notify::NotifyState;
+use tokio::time::MissedTickBehavior;
+
+use crate::commit::Committer;
+use crate::status::Status;
+
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
+
+pub fn ready() {
+    notify(&[NotifyState::Ready]);
+}
+
+pub fn reloading() {
+    notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
+}
+
+pub fn stopping() {
+    notify(&[NotifyState::Stopping]);
+}
+
+/// The line that `systemctl status` shows. It is sent only when it differs from `shown`.
+pub fn show(status: &Status, shown: &mut String) {
+    let line = status.problems.first().map_or("data is flowing".into(), |problem| crate::log::printable(problem));
+    if line != *shown {
+        notify(&[NotifyState::Status(&line)]);
+        *shown = line;
+    }
+}
+
+/// Feeds the watchdog for as long as the commit thread answers. It does so through an outage and a full spool.
+pub async fn feed_watchdog(committer: Committer) {
+    let Some(limit) = sd_notify::watchdog_enabled().filter(|limit| !(*limit / 2).is_zero()) else { return };
+    let mut beats = tokio::time::interval(limit / 2);
+    beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        beats.tick().await;
+        if committer.call(|_| ()).await.is_ok() {
+            notify(&[NotifyState::Watchdog]);
+        }
+    }
+}
