@@ -34,8 +34,10 @@ pub(crate) struct Delivery {
     window: VecDeque<InFlight>,
     pace: Pace,
     next_id: u64,
-    /// Until a batch is accepted on this connection only one is in flight, so a refusal repeats little.
+    /// A batch has been accepted on this connection.
     proven: bool,
+    /// After a failure only one batch is in flight until it is accepted, so a lasting fault repeats little.
+    probing: bool,
     last_accepted: Duration,
     last_moved: Duration,
     next_send: Duration,
@@ -53,6 +55,7 @@ impl Delivery {
             pace: Pace::default(),
             next_id: 0,
             proven: false,
+            probing: false,
             last_accepted: Duration::ZERO,
             last_moved: Duration::ZERO,
             next_send: Duration::ZERO,
@@ -77,7 +80,7 @@ impl Delivery {
     }
 
     fn has_room(&self, limits: Limits) -> bool {
-        self.window.len() < if self.proven { limits.max_in_flight.min(self.settings.max_in_flight) } else { 1 }
+        self.window.len() < if self.probing { 1 } else { limits.max_in_flight.min(self.settings.max_in_flight) }
     }
 
     /// The next batch to send, if there is room for one and it is full or due. `hurry` makes any batch due.
@@ -134,7 +137,7 @@ impl Delivery {
         let Some(batch) = self.window.iter_mut().find(|batch| batch.id == id) else { return };
         batch.state = State::Accepted;
         self.pace.accepted(batch.bytes, batch.full, now.saturating_sub(batch.sent.max(self.last_accepted)), limits);
-        (self.proven, self.last_accepted, self.last_moved) = (true, now, now);
+        (self.proven, self.probing, self.last_accepted, self.last_moved) = (true, false, now, now);
         self.advance();
     }
 
@@ -150,6 +153,7 @@ impl Delivery {
     /// Learns from the end of a connection.
     pub fn failed(&mut self, kind: FailureKind, now: Duration) {
         let Some(oldest) = self.window.front() else { return };
+        self.probing = true;
         match kind {
             FailureKind::TooLarge(id) => {
                 // If any of them is too large, the largest is.
