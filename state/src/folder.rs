@@ -122,7 +122,8 @@ impl Folder {
     /// `None` if the file is gone or beyond reading.
     pub(crate) fn open(&self, name: Name) -> Result<Option<Box<dyn DiskFile>>> {
         let path = self.path(name);
-        match self.disk.open(&path) {
+        let again = |error: io::Error| if is_damage(&error) { self.disk.open(&path) } else { Err(error) };
+        match self.disk.open(&path).or_else(again).or_else(again) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) if is_damage(&error) => {
                 warn!("{}: {error}", path.display());

@@ -31,7 +31,7 @@ mod upkeep;
 pub use checkpoint::{Checkpoint, CheckpointOutcome};
 pub use dedup::{DeviceList, KnownDevice};
 #[cfg(feature = "simulation")]
-pub use disk::simulated::{Faults, Sabotage, SimulatedDisk};
+pub use disk::simulated::{Faults, SimulatedDisk};
 pub use error::Error;
 pub use folder::Folder;
 pub use intake::{Chunk, Intake, Origin};

@@ -46,6 +46,11 @@ pub(crate) fn check_file_version(file: &dyn DiskFile, path: &Path) -> Result<()>
     check_version(&header, path)
 }
 
+/// A fuzzer would never get past a checksum.
+pub(crate) fn agree(stored: u32, computed: u32) -> bool {
+    stored == computed || cfg!(fuzzing)
+}
+
 fn word(bytes: &[u8], at: usize) -> u32 {
     u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
 }
@@ -93,11 +98,22 @@ pub(crate) struct Scanner {
     window: Vec<u8>,
     window_offset: u64,
     payload: Range<usize>,
+    /// Whether a read error is returned, for the caller to try again later, rather than taken for damage.
+    patient: bool,
 }
 
 impl Scanner {
     pub fn new(file: Box<dyn DiskFile>, number: u64, path: PathBuf) -> Scanner {
-        Scanner { file, number, path, window: Vec::new(), window_offset: 0, payload: 0..0 }
+        Scanner { file, number, path, window: Vec::new(), window_offset: 0, payload: 0..0, patient: false }
+    }
+
+    /// As `open`, but every error is the caller's to retry.
+    pub fn open_patiently(folder: &Folder, name: Name) -> Result<Option<Scanner>> {
+        let path = folder.path(name);
+        match folder.disk.open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => Ok(Some(Scanner { patient: true, ..Scanner::new(opened.at(&path)?, name.number, path) })),
+        }
     }
 
     pub fn open(folder: &Folder, name: Name) -> Result<Option<Scanner>> {
@@ -115,14 +131,14 @@ impl Scanner {
         let mut at = from;
         while let Some(header) = self.load(at, HEADER_BYTES, end)? {
             let header = &self.window[header];
-            if header[..4] != MAGIC || word(header, 12) != header_crc(header, self.number, at) {
+            if header[..4] != MAGIC || !agree(word(header, 12), header_crc(header, self.number, at)) {
                 at += 1;
                 continue;
             }
             let (size, crc) = (word(header, 4) as usize, word(header, 8));
             let next = at + (HEADER_BYTES + size) as u64;
             let Some(payload) = self.load(at + HEADER_BYTES as u64, size, end)? else { break };
-            if crc32fast::hash(&self.window[payload.clone()]) == crc {
+            if agree(crc, crc32fast::hash(&self.window[payload.clone()])) {
                 if at > from {
                     warn!("{}: skipped damage from byte {from} to {at}", self.path.display());
                 }
@@ -156,8 +172,12 @@ impl Scanner {
             let old_size = window.len();
             window.copy_within(old_size - kept.., 0);
             window.resize((size + HEADER_BYTES).max(READ_BYTES).min((end - offset) as usize), 0);
-            let filled = read_past_bad_blocks(&*self.file, &mut window[kept..], offset + kept as u64, &self.path)
-                .at(&self.path)?;
+            let (fresh, at) = (&mut window[kept..], offset + kept as u64);
+            let filled = match self.patient {
+                true => self.file.read_at(fresh, at),
+                false => read_past_bad_blocks(&*self.file, fresh, at, &self.path),
+            };
+            let filled = filled.at(&self.path)?;
             window.truncate(kept + filled);
             (self.window, self.window_offset) = (window, offset);
         }

@@ -18,6 +18,9 @@ use crate::settings::Settings;
 use crate::spool::entry::{Entry, Readings, Summary};
 use crate::upkeep::Checkpoints;
 
+/// More than any one commit.
+const MAX_UNSYNCED_BYTES: u64 = 3 << 20;
+
 pub(crate) struct Recovered {
     pub ledger: Arc<Ledger>,
     pub summary: Summary,
@@ -118,9 +121,11 @@ pub(crate) fn recover(folder: &Folder, settings: &Settings, random: u64) -> Resu
 
 /// After a `kill -9` the page cache shows writes that no fsync has covered. Nothing may rely on them as they are.
 fn fsync_what_is_kept(folder: &Folder, listing: &[(Name, u64)]) -> Result<()> {
-    for &(name, _) in listing.iter().rev().filter(|(name, _)| name.kind == Kind::Segment).take(2) {
+    for &(name, size) in listing.iter().rev().filter(|(name, _)| name.kind == Kind::Segment).take(2) {
         if let Some(file) = folder.open(name)? {
             file.fsync().map_err(|cause| Error::Fsync { path: folder.path(name), cause })?;
+            // What an fsync failed to write stays in the cache, and a later fsync does not try it again.
+            file.drop_cache_from(size.saturating_sub(MAX_UNSYNCED_BYTES));
         }
     }
     folder.fsync()

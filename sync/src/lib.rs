@@ -19,6 +19,8 @@ mod net;
 mod pace;
 mod retry;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod tls;
 
 pub use batch::LineWriter;

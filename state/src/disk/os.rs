@@ -92,4 +92,8 @@ impl DiskFile for File {
     fn fsync(&self) -> io::Result<()> {
         self.sync_data()
     }
+
+    fn drop_cache_from(&self, offset: u64) {
+        let _ = rustix::fs::fadvise(self, offset, None, rustix::fs::Advice::DontNeed);
+    }
 }

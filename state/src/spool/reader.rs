@@ -14,6 +14,9 @@ use crate::position::{Cursor, Location, Place, StreamId};
 use crate::record::Scanner;
 use crate::settings::Upstream;
 
+/// A card that falters for a moment must not cost the backlog. Callers wait between these attempts.
+const READ_ATTEMPTS: u32 = 6;
+
 /// A reading as the spool holds it.
 pub struct Stored<'a> {
     pub seq: u64,
@@ -92,6 +95,8 @@ pub struct Reader {
     taken: u64,
     /// Formats that no segment holds any more.
     missing_formats: Vec<FormatId>,
+    /// A segment, and how often reading it has failed.
+    read_errors: (u64, u32),
 }
 
 impl Reader {
@@ -110,7 +115,7 @@ impl Reader {
 
     fn at(ledger: Arc<Ledger>, upstream: Upstream, cursor: Cursor) -> Reader {
         let mark = cursor.clone();
-        Reader { ledger, upstream, cursor, scanner: None, current: None, mark, taken: 0, missing_formats: Vec::new() }
+        Reader { ledger, upstream, cursor, scanner: None, current: None, mark, taken: 0, missing_formats: Vec::new(), read_errors: (0, 0) }
     }
 
     /// Closes the stretch read since the last call.
@@ -139,7 +144,7 @@ impl Reader {
 
     /// Offers readings in order until `take` declines one, and returns true, or none is left.
     pub fn read(&mut self, mut take: impl FnMut(&Stored) -> bool) -> Result<bool> {
-        while self.current.is_some() || self.load_record()? {
+        while self.current.is_some() || self.load_record().inspect_err(|_| self.note_read_error())? {
             let (Some(current), Some(scanner)) = (&mut self.current, &self.scanner) else { break };
             let before = self.cursor.place.passed;
             let declined = current.offer(scanner.payload(), &mut self.cursor.place, &mut take);
@@ -155,11 +160,18 @@ impl Reader {
         Ok(false)
     }
 
+    fn note_read_error(&mut self) {
+        let segment = self.next_segment().map_or(0, |(number, _)| number);
+        self.read_errors = (segment, if self.read_errors.0 == segment { self.read_errors.1 + 1 } else { 1 });
+        self.scanner = None;
+    }
+
     /// Moves to the next record with readings for this upstream, or else to the committed end.
     fn load_record(&mut self) -> Result<bool> {
         while let Some((number, size)) = self.next_segment() {
             if self.scanner.as_ref().is_none_or(|scanner| scanner.number != number) {
-                self.scanner = Scanner::open(&self.ledger.folder, Kind::Segment.numbered(number))?;
+                let open = if self.read_errors < (number, READ_ATTEMPTS) { Scanner::open_patiently } else { Scanner::open };
+                self.scanner = open(&self.ledger.folder, Kind::Segment.numbered(number))?;
             }
             let from = if self.cursor.place.record.segment == number { self.cursor.place.record.offset } else { 0 };
             let found = self.scanner.as_mut().map(|scanner| scanner.next(from, size)).transpose()?.flatten();
@@ -300,6 +312,8 @@ pub fn export(folder: &Folder, mut visit: impl FnMut(&Stored) -> bool) -> Result
             |(upstream, cursor): &(Upstream, Cursor)| upstream.takes(stored.source()) && cursor.place <= stored.place;
         positions.is_empty() || positions.iter().any(lacks)
     };
-    Reader::at(ledger, everyone(), oldest.unwrap_or_default()).read(|stored| !waits(stored) || visit(stored))?;
+    // There is no later to wait for.
+    let mut reader = Reader { read_errors: (u64::MAX, 0), ..Reader::at(ledger, everyone(), oldest.unwrap_or_default()) };
+    reader.read(|stored| !waits(stored) || visit(stored))?;
     Ok(())
 }
