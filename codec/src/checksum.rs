@@ -36,8 +36,8 @@ impl Algorithm {
         let name = node.text()?;
         let simple = SIMPLE.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         simple.map(|(_, algorithm)| algorithm).or_else(|| crc_names::find(name).map(Algorithm::crc)).ok_or_else(|| {
-            let names: Vec<String> = Algorithm::all().map(|(name, _)| name).collect();
-            let names: Vec<&str> = names.iter().map(String::as_str).collect();
+            let crcs: Vec<String> = crc_names::all().map(|(name, _)| name).collect();
+            let names: Vec<&str> = crcs.iter().map(String::as_str).chain(SIMPLE.map(|(name, _)| name)).collect();
             node.error(format_args!("unknown checksum {name:?}; {}", suggest(name, &names)))
         })
     }
@@ -133,16 +133,20 @@ impl Checksum {
         let algorithm = Algorithm::parse(node.require("algorithm")?)?;
         let size = algorithm.size();
         let at = node.optional("at", offset)?.unwrap_or(-((size + stop_bytes) as isize));
-        if at < 0 && at + size as isize > 0 {
-            return Err(node.error(format_args!("{size} bytes at {at} run past the frame's end")));
+        if at < 0 && at + (size + stop_bytes) as isize > 0 {
+            let limit = if stop_bytes > 0 { "into the stop bytes" } else { "past the frame's end" };
+            return Err(node.error(format_args!("{size} bytes at {at} run {limit}")));
         }
-        Ok(Checksum {
-            order: algorithm.stored_order(ByteOrder::of(node, order)?),
-            at,
-            from: node.optional("from", |n| n.integer(0..=MAX_FRAME_BYTES))?.unwrap_or(0),
-            algorithm,
-            stop_bytes,
-        })
+        let from = node.optional("from", |n| n.integer(0..=MAX_FRAME_BYTES))?.unwrap_or(0);
+        if (at..at + size as isize).contains(&(from as isize)) {
+            return Err(node.error(format_args!("`from` is {from}, which lies within the checksum itself")));
+        }
+        Ok(Checksum { order: algorithm.stored_order(ByteOrder::of(node, order)?), at, from, algorithm, stop_bytes })
+    }
+
+    /// Whether only stop bytes follow it.
+    pub fn is_trailing(&self) -> bool {
+        self.at + (self.algorithm.size() + self.stop_bytes) as isize == 0
     }
 
     /// The smallest frame that holds the checksum.

@@ -60,7 +60,9 @@ pub(crate) fn all() -> impl Iterator<Item = (String, &'static Algorithm<u64>)> {
 
 /// Ignores case and punctuation.
 pub(crate) fn find(name: &str) -> Option<&'static Algorithm<u64>> {
-    let bare = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "").to_uppercase();
-    let name = ALIASES.iter().find(|(alias, _)| bare(alias) == bare(name)).map_or(name, |(_, real)| real);
-    CATALOGUE.iter().find(|(known, _)| bare(known) == bare(name)).map(|(_, algorithm)| algorithm)
+    fn bare(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_uppercase())
+    }
+    let name = ALIASES.iter().find(|(alias, _)| bare(alias).eq(bare(name))).map_or(name, |(_, real)| real);
+    CATALOGUE.iter().find(|(known, _)| bare(known).eq(bare(name))).map(|(_, algorithm)| algorithm)
 }

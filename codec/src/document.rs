@@ -113,6 +113,7 @@ impl Node {
         let found = match &self.content {
             Content::Text(text) if may_be_secret(&self.key) || may_be_secret(text) => "other text".into(),
             Content::Text(text) => format!("{text:?}"),
+            Content::Integer(_) | Content::Float(_) if may_be_secret(&self.key) => "another number".into(),
             Content::Integer(n) => n.to_string(),
             Content::Float(n) => format!("{n:?}"),
             Content::Boolean(flag) => flag.to_string(),
@@ -233,7 +234,10 @@ impl Origin {
         }
         message += &problem.to_string();
         let line = text.lines().nth(index).unwrap_or("").trim_start_matches('\u{feff}').trim();
-        if !line.is_empty() && !may_be_secret(key) && !may_be_secret(line) {
+        // A syntax error has no key, so the table's heading stands in for it.
+        let heading = text.lines().take(index).filter(|line| line.trim_start().starts_with('[')).last();
+        let context = if key.is_empty() { heading.unwrap_or("") } else { key };
+        if !line.is_empty() && !may_be_secret(context) && !may_be_secret(line) {
             message += &format!("\n{:>5} | {}", index + 1, printable(line));
         }
         DocumentError(message)
@@ -246,8 +250,8 @@ fn printable(text: &str) -> String {
 
 /// Errors reach logs, and people do put passwords where none is expected.
 fn may_be_secret(text: &str) -> bool {
-    let text = text.to_lowercase();
-    ["pass", "secret", "token", "header", "@"].iter().any(|word| text.contains(word))
+    let text = text.to_lowercase().replace("compass", "");
+    ["pass", "secret", "token", "header", "authorization", "@"].iter().any(|word| text.contains(word))
 }
 
 fn join(parent: &str, name: &str) -> String {
@@ -265,7 +269,10 @@ pub(crate) fn suggest(typed: &str, known: &[&str]) -> String {
 /// Hex as people paste it: any case, with or without white space, colons, commas and `0x`.
 pub fn parse_hex(text: &str) -> std::result::Result<Vec<u8>, hex::FromHexError> {
     let words = text.split(|c: char| c.is_whitespace() || matches!(c, ':' | ',' | '\u{feff}'));
-    hex::decode(
-        words.map(|word| word.strip_prefix("0x").or(word.strip_prefix("0X")).unwrap_or(word)).collect::<String>(),
-    )
+    let digits = words.flat_map(|word| match word.strip_prefix("0x").or(word.strip_prefix("0X")) {
+        // `0x1, 0x2` is two bytes.
+        Some(digit) if digit.len() == 1 => ["0", digit],
+        digits => ["", digits.unwrap_or(word)],
+    });
+    hex::decode(digits.collect::<String>())
 }

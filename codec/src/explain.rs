@@ -42,6 +42,8 @@ impl Format {
                     note_layout(&mut notes, &format!("sample {index}: "), &samples.layout, sample, at);
                 }
             }
+        } else {
+            notes.push((frame.len()..frame.len(), "no message matches this frame".into()));
         }
         render(notes, frame)
     }
@@ -63,13 +65,15 @@ impl Format {
                 if algorithm.stored_order(order) != order || (size == 1 && order == ByteOrder::Little) {
                     continue;
                 }
-                for from in 0..=MAX_GUESSED_FROM.max(given.from) {
+                for from in (0..=MAX_GUESSED_FROM).chain(Some(given.from).filter(|&from| from > MAX_GUESSED_FROM)) {
                     let at = if given.at < 0 { end - size as isize } else { given.at };
                     let guess =
                         Checksum { algorithm: algorithm.clone(), order, at, from, stop_bytes: given.stop_bytes };
-                    if !frames.is_empty() && frames.iter().all(|frame| guess.passes(frame)) {
+                    let passes = |frame: &Vec<u8>| covers_something(&guess, frame) && guess.passes(frame);
+                    if !frames.is_empty() && frames.iter().all(passes) {
+                        let at = if guess.is_trailing() { String::new() } else { format!(" at = {at},") };
                         let line = format!(
-                            r#"checksum = {{ algorithm = "{name}", from = {from}, byte_order = "{order_name}" }}"#
+                            r#"checksum = {{ algorithm = "{name}",{at} from = {from}, byte_order = "{order_name}" }}"#
                         );
                         guesses.push(((size != given.algorithm.size(), from != given.from), line));
                     }
@@ -79,6 +83,12 @@ impl Format {
         guesses.sort_by_key(|(distance, _)| *distance);
         guesses.into_iter().map(|(_, line)| line).collect()
     }
+}
+
+/// Over no bytes, most algorithms give 0 and would pass for a byte that is merely unused.
+fn covers_something(checksum: &Checksum, frame: &[u8]) -> bool {
+    let end = frame.len().saturating_sub(checksum.stop_bytes);
+    checksum.place(frame).is_some_and(|place| checksum.from < place.start || (place.end..end).contains(&checksum.from))
 }
 
 fn note_layout(notes: &mut Notes, prefix: &str, layout: &Layout, view: View, base: usize) {

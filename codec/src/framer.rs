@@ -10,8 +10,6 @@ use crate::fault::Fault;
 use crate::format::Format;
 use crate::framing::Candidate;
 
-/// Rejected bytes come out once there are this many, so that noise is never hoarded.
-const MAX_HELD_BYTES: usize = 64 << 10;
 /// Bytes checksummed in vain before the caller gets a chance to serve others.
 const WASTE_BUDGET_BYTES: usize = 1 << 20;
 
@@ -46,13 +44,22 @@ struct Damage {
     unfinished_from: Option<usize>,
 }
 
+/// The search behind an incomplete frame. It sweeps the buffer anew as that grows, but checks each frame once.
+#[derive(Clone, Copy, Default)]
+struct Sweep {
+    /// Frames that end by this offset are known to be bad.
+    done_to: usize,
+    /// The buffer's size when this sweep began, and how far it has come.
+    end: usize,
+    at: usize,
+}
+
 pub struct Framer {
     format: Arc<Format>,
     damage: Option<Damage>,
     /// Incomplete frames that start before this offset are not waited for.
     given_up_to: usize,
-    /// Where `intact_frame_behind` goes on.
-    searched_to: usize,
+    sweep: Sweep,
     wasted_bytes: usize,
     after_rejection: bool,
     lost: bool,
@@ -64,7 +71,7 @@ impl Framer {
             format,
             damage: None,
             given_up_to: 0,
-            searched_to: 0,
+            sweep: Sweep::default(),
             wasted_bytes: 0,
             after_rejection: false,
             lost: false,
@@ -82,21 +89,28 @@ impl Framer {
     }
 
     /// The offset of an intact frame behind the incomplete one that the buffer waits for.
+    /// The work of one call is bounded; the next call goes on from there.
     pub fn intact_frame_behind(&mut self, buffer: &[u8]) -> Option<usize> {
-        let framing = &self.format.framing;
-        let mut at = self.searched_to.max(self.damage.map_or(0, |damage| damage.end) + 1);
-        let (mut wasted, mut first_incomplete) = (0, None);
-        while wasted < 16 * WASTE_BUDGET_BYTES {
-            at = framing.next_sync(buffer, at);
-            match framing.examine(&buffer[at..]) {
-                _ if at == buffer.len() => break,
-                Candidate::Intact { .. } => return Some(at),
-                Candidate::Incomplete => first_incomplete = first_incomplete.or(Some(at)),
-                Candidate::Bad { size, .. } => wasted += size,
+        let (framing, sweep) = (&self.format.framing, &mut self.sweep);
+        let mut wasted = 0;
+        while wasted < 16 * WASTE_BUDGET_BYTES && sweep.done_to < buffer.len() {
+            if sweep.end == sweep.done_to {
+                (sweep.at, sweep.end) = (self.damage.map_or(0, |damage| damage.end) + 1, buffer.len());
             }
-            at += 1;
+            let swept = buffer.get(..sweep.end)?;
+            sweep.at = framing.next_sync(swept, sweep.at);
+            let rest = &swept[sweep.at..];
+            if rest.is_empty() {
+                sweep.done_to = sweep.end;
+            } else if framing.announced_size(rest).is_some_and(|size| sweep.at + size > sweep.done_to) {
+                match framing.examine(rest) {
+                    Candidate::Intact { .. } => return Some(sweep.at),
+                    Candidate::Bad { size, .. } => wasted += size,
+                    Candidate::Incomplete => {}
+                }
+            }
+            sweep.at += 1;
         }
-        self.searched_to = first_incomplete.unwrap_or(at);
         None
     }
 
@@ -174,7 +188,7 @@ impl Framer {
                     self.damage = Some(damage);
                     return None;
                 }
-                Candidate::Bad { size, .. } if outside && (size > 0 || damage.end >= MAX_HELD_BYTES) => break,
+                Candidate::Bad { size, .. } if outside && size > 0 => break,
                 Candidate::Bad { size, .. } => self.wasted_bytes += size,
             }
             damage.end += 1;
@@ -190,7 +204,7 @@ impl Framer {
 
     fn take(&mut self, buffer: &mut BytesMut, size: usize) -> Bytes {
         self.given_up_to = self.given_up_to.saturating_sub(size);
-        self.searched_to = 0;
+        self.sweep = Sweep::default();
         buffer.split_to(size).freeze()
     }
 }

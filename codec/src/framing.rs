@@ -7,6 +7,8 @@ use crate::value::{ByteOrder, Value, View};
 
 pub(crate) const MAX_FRAME_BYTES: usize = 1 << 20;
 const DEFAULT_MAX_FRAME_BYTES: usize = 4096;
+/// The sync is compared at every byte of noise.
+const MAX_MARK_BYTES: usize = 64;
 
 pub(crate) struct Framing {
     pub sync: Vec<u8>,
@@ -31,27 +33,30 @@ pub(crate) enum Candidate {
     },
 }
 
+fn parse_mark(node: &Node) -> Result<Vec<u8>> {
+    let bytes = Some(node.hex()?).filter(|bytes| bytes.len() <= MAX_MARK_BYTES);
+    bytes.ok_or_else(|| node.expected(format_args!("at most {MAX_MARK_BYTES} bytes")))
+}
+
 impl Framing {
     pub fn parse(node: &Node, order: ByteOrder) -> Result<Framing> {
         node.allow(&["sync", "length", "max_size", "checksum", "stop"])?;
-        let sync = node.optional("sync", Node::hex)?.unwrap_or_default();
-        let stop = node.optional("stop", Node::hex)?.unwrap_or_default();
+        let sync = node.optional("sync", parse_mark)?.unwrap_or_default();
+        let stop = node.optional("stop", parse_mark)?.unwrap_or_default();
         let length = Value::parse_whole(node.require("length")?, order, &[])?;
         if length.at < 0 || length.places().count() > 1 {
             return Err(node.require("length")?.error("a length counts from the frame's start, and has no sign flag"));
         }
         let checksum = node.optional("checksum", |n| Checksum::parse(n, order, stop.len()))?;
-        let trailer = checksum.iter().filter(|c| c.at < 0).map(|c| c.algorithm.size()).sum::<usize>();
-        let trailing = checksum.as_ref().is_some_and(|c| c.at + (trailer + stop.len()) as isize == 0);
-        let trailer = stop.len() + if trailing { trailer } else { 0 };
+        let trailing = checksum.as_ref().filter(|checksum| checksum.is_trailing());
+        let trailer = trailing.map_or(0, |checksum| checksum.algorithm.size()) + stop.len();
         let header = sync.len().max(length.at.unsigned_abs() + length.size);
         let min_size = (header + trailer).max(checksum.as_ref().map_or(0, Checksum::min_frame_bytes));
         let max_size =
             node.optional("max_size", |n| n.integer(1..=MAX_FRAME_BYTES))?.unwrap_or(DEFAULT_MAX_FRAME_BYTES);
         if max_size < min_size {
-            return Err(
-                node.error(format_args!("max_size is {max_size}, but header and checksum take {min_size} bytes"))
-            );
+            let problem = format_args!("max_size is {max_size}, but header and checksum take {min_size} bytes");
+            return Err(node.get("max_size").unwrap_or(node).error(problem));
         }
         Ok(Framing { sync, length, checksum, stop, max_size, min_size, trailer })
     }
