@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::checker::{Key, Received};
 use crate::command::{Outcome, Process, edge_agent, run};
-use crate::ports::{address, free_port, listening};
+use crate::ports::{address, free_port};
 use crate::wait::{PATIENCE, holds_within, until};
 
 pub struct Agent {
@@ -134,15 +134,10 @@ impl Agent {
 
     #[track_caller]
     pub fn await_ready(&mut self) {
-        let sources = self.config["sources"].as_object().into_iter().flat_map(|sources| sources.values());
-        let ports: Vec<u16> = sources
-            .filter(|source| source["type"] == "tcp")
-            .chain([&self.config["metrics"]])
-            .filter_map(|table| table["listen"].as_str()?.rsplit(':').next()?.parse().ok())
-            .collect();
+        // Commands are answered only once every listener is bound.
         until("the agent to be ready", || {
             assert!(self.is_running(), "the agent exited");
-            ports.iter().all(|&port| listening(port)) && self.cli(&["status"]).code == 0
+            self.cli(&["status"]).code == 0
         });
     }
 

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::command::{Process, run, tool};
-use crate::ports::{free_port, listening};
+use crate::ports::free_port;
 use crate::wait::{PATIENCE, until};
 
 pub struct Broker {
@@ -62,7 +62,7 @@ impl Broker {
         let mut process = Process::spawn(command.stdout(log.try_clone().unwrap()).stderr(log));
         until("Mosquitto to listen", || {
             assert!(process.is_running(), "Mosquitto exited:\n{}", self.log());
-            listening(self.port) && self.log().matches(" running").count() > starts
+            self.log().matches(" running").count() > starts
         });
         self.process = Some(process);
     }

@@ -31,14 +31,18 @@ pub fn address(port: u16) -> String {
 
 /// Whether a TCP listener is there. It does not connect, as the server would count that.
 pub fn listening(port: u16) -> bool {
-    const LISTEN: &str = "0A";
-    has_socket("tcp", port, LISTEN) || has_socket("tcp6", port, LISTEN)
+    ["tcp", "tcp6"].iter().any(|table| has_socket(table, port, |state, _| state == "0A"))
 }
 
-fn has_socket(table: &str, port: u16, state: &str) -> bool {
+/// Whether the UDP socket on this port has read all that was sent to it.
+pub fn udp_queue_is_empty(port: u16) -> bool {
+    has_socket("udp", port, |_, queues| queues.ends_with(":00000000"))
+}
+
+fn has_socket(table: &str, port: u16, matches: impl Fn(&str, &str) -> bool) -> bool {
     let suffix = format!(":{port:04X}");
     std::fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default().lines().any(|line| {
-        let columns: Vec<_> = line.split_whitespace().take(4).collect();
-        columns[1].ends_with(&suffix) && columns[3] == state
+        let columns: Vec<_> = line.split_whitespace().take(5).collect();
+        columns[1].ends_with(&suffix) && matches(columns[3], columns[4])
     })
 }
