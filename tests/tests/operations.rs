@@ -34,7 +34,7 @@ fn entries(dir: impl Into<PathBuf>) -> Vec<PathBuf> {
 #[test]
 fn demo_shows_readings_and_totals_and_wrong_usage_exits_2() {
     cli(&["demo"], b"").ok().says("\"fields\"").says("dropped as repeats").says("50000 delivered");
-    cli(&["rnu"], b"").exits(2).says("run");
+    cli(&["rnu"], b"").exits(2).says("--help");
     cli(&["simulate"], b"").exits(2).says("--to");
 }
 

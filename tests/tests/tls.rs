@@ -200,7 +200,9 @@ fn a_password_put_in_the_config_by_mistake_is_refused_without_being_shown() {
         *agent.upstream() = valid.clone();
         agent.upstream()[key] = value.into();
         agent.reload().exits(78).says(key);
-        let shown = format!("{}{}", agent.log(), agent.status());
+        // What a failed start prints goes to the journal too.
+        let start = agent.cli(&["run"]).exits(78);
+        let shown = format!("{}{}{}", agent.log(), agent.status(), start.stderr);
         assert!(!shown.contains("hunter2"), "{shown}");
     }
 }
