@@ -42,6 +42,9 @@ impl Format {
         let order = ByteOrder::of(&root, ByteOrder::Big)?;
         let framing = Framing::parse(root.require("frame")?, order)?;
         let messages = root.require("messages")?.items().iter();
+        if messages.len() == 0 {
+            return Err(root.require("messages")?.error("a format needs at least one message"));
+        }
         let messages: Vec<_> = messages.map(|n| Message::parse(n, &name, order, &framing)).collect::<Result<_, _>>()?;
         Ok(Format {
             id: FormatId(xxhash_rust::xxh3::xxh3_64(format!("{name}\0{text}").as_bytes()).to_le_bytes()),

@@ -20,6 +20,19 @@ pub struct Naming<'a> {
     pub fallback: &'a str,
 }
 
+impl Naming<'_> {
+    /// The id as it goes upstream.
+    pub fn device(&self, reading: &Reading) -> String {
+        let mut id = self.prefix.to_owned();
+        match reading.device().ok().flatten() {
+            Some(Device::Number(number)) => id += itoa::Buffer::new().format(number),
+            Some(Device::Text(text)) => id += &text,
+            None => id += self.fallback,
+        }
+        id
+    }
+}
+
 #[derive(Default)]
 pub struct JsonWriter {
     /// A day since 1970 and its `2026-03-01T`: most readings are of the same day.

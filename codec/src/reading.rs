@@ -92,6 +92,16 @@ impl<'a> Reading<'a> {
         self.message.kind
     }
 
+    pub fn message(&self) -> &'a str {
+        &self.message.name
+    }
+
+    /// Whether it has a time of its own.
+    #[inline]
+    pub fn is_timed(&self) -> bool {
+        self.inherit(|layout| layout.time.as_ref()).is_some()
+    }
+
     /// The sample's own, or else the message's.
     #[inline(always)]
     fn inherit<T>(&self, pick: impl Fn(&'a Layout) -> Option<&'a T>) -> Option<(&'a T, View<'a>)> {

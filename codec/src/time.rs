@@ -106,7 +106,7 @@ fn calendar_ns(values: &[Option<Value>; 6], view: View) -> Option<i128> {
 
 impl Part {
     fn parse(node: &Node, order: ByteOrder) -> Result<Part> {
-        let value = Value::parse(node, order, &["unit", "per_second"])?;
+        let mut value = Value::parse(node, order, &["unit", "per_second"])?;
         if matches!(value.kind, Kind::Text | Kind::Hex) {
             return Err(node.error("a part of a time must be a number"));
         }
@@ -118,7 +118,7 @@ impl Part {
             },
             _ => return Err(node.error("a part of a time needs either `unit` or `per_second`")),
         };
-        Ok(Part { value, ns, divisor })
+        Ok(Part { divisor: value.take_divisor().saturating_mul(divisor), value, ns })
     }
 
     #[inline]

@@ -180,14 +180,31 @@ impl Value {
     }
 
     fn parse_null(&self, node: &Node) -> Result<Number> {
-        let all = i128::from(self.mask >> self.mask.trailing_zeros());
         Ok(match (self.kind, self.size) {
             (Kind::Float, 4) => Number::Single(node.number()? as f32),
             (Kind::Float, _) => Number::Double(node.number()?),
-            // Data sheets give a signed type's null either way: -32768 or 0x8000.
-            (Kind::Signed, _) => Number::Integer(self.with_sign(node.integer(-(all + 1) / 2..=all)? as u64)),
-            _ => Number::Integer(node.integer(0..=all)?),
+            (Kind::Signed, _) => Number::Integer(self.parse_signed(node)?),
+            _ => Number::Integer(node.integer(0..=self.mask >> self.mask.trailing_zeros())?.into()),
         })
+    }
+
+    /// Data sheets give a signed constant either way: -32768 or 0x8000.
+    fn parse_signed(&self, node: &Node) -> Result<i128> {
+        let all = i128::from(self.mask >> self.mask.trailing_zeros());
+        Ok(self.with_sign(node.integer(-(all + 1) / 2..=all)? as u64))
+    }
+
+    /// Takes over a decimal scale such as 0.01, so that the caller can divide exactly.
+    pub fn take_divisor(&mut self) -> i64 {
+        match (self.kind, self.scaling) {
+            (Kind::Unsigned | Kind::Signed, Scaling::Divide { add_first, divisor })
+                if (2.0..1e18).contains(&divisor) =>
+            {
+                self.scaling = Scaling::Whole { scale: 1, add: add_first as i64 };
+                divisor as i64
+            }
+            _ => 1,
+        }
     }
 
     #[inline]
@@ -329,7 +346,11 @@ impl Condition {
         let value = Value::parse(node, order, &["equals"])?;
         let equals = node.require("equals")?;
         let equals = match value.kind {
+            Kind::Hex if equals.hex()?.len() != value.size && value.digits.is_none() => {
+                return Err(equals.expected(format_args!("{} bytes, as in `size`", value.size)));
+            }
             Kind::Hex => Constant::Text(hex::encode(equals.hex()?)),
+            Kind::Signed if matches!(value.scaling, Scaling::None) => Constant::Integer(value.parse_signed(equals)?),
             _ if value.is_text() && equals.as_integer().is_none() => Constant::Text(equals.text()?.into()),
             // The usual mistake is to give the bits before they are shifted down.
             Kind::Unsigned if matches!(value.scaling, Scaling::None) => {

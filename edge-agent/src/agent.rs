@@ -20,7 +20,8 @@ use crate::wiring::Wiring;
 use crate::{clock, systemd};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
-const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// For changed files, and for look-up answers to save.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const DRAIN_POLL: Duration = Duration::from_millis(20);
 /// With the forwarders' own grace, these keep a stop within 5 s.
 const SOURCES_GRACE: Duration = Duration::from_millis(1500);
@@ -73,7 +74,7 @@ impl Agent {
         let store = Store::open(&folder, config.store.clone(), clock::random()).context("cannot use data_dir")?;
         let (histogram, latency) = crate::metrics::commit_latency()?;
         let board = Board::new(config.store.gateway.clone(), Committer::start(store, config.timing, histogram)?);
-        let mut wiring = Wiring::new(board.clone(), latency, bounded);
+        let mut wiring = Wiring::new(board.clone(), folder, latency, bounded);
         wiring.apply(&config).await?;
         let orders = server.serve(board.clone());
         tokio::spawn(systemd::feed_watchdog(board.committer.clone()));
@@ -97,15 +98,17 @@ impl Agent {
                 _ = self.signals.terminate.recv() => break,
                 _ = self.signals.interrupt.recv() => break,
                 _ = self.signals.hang_up.recv() => drop(self.reload().await),
-                () = sleep_until(next_look), if self.config.watch => {
-                    next_look = Instant::now() + WATCH_INTERVAL;
-                    if self.watcher.settled_after_change() {
+                () = sleep_until(next_look), if self.config.watch || self.wiring.lookups.has_services() => {
+                    next_look = Instant::now() + LOOK_INTERVAL;
+                    self.wiring.lookups.save_if_due();
+                    if self.config.watch && self.watcher.settled_after_change() {
                         let _ = self.reload().await;
                     }
                 }
                 Some(order) = self.orders.recv() => match order {
                     Order::Reload(answer) => drop(answer.send(self.reload().await)),
                     Order::Stop { drain_for, answer } => {
+                        tokio::spawn(systemd::keep_extending_stop());
                         self.stop_intake().await;
                         goal = Goal::Drain(Instant::now() + drain_for, answer);
                     }
@@ -199,7 +202,8 @@ impl Agent {
             }
             by = Instant::now() + STOP_LIMIT;
         }
-        board.committer.close(by.into_std()).await;
+        let _ =
+            tokio::join!(board.committer.close(by.into_std()), tokio::time::timeout_at(by, self.wiring.lookups.save()));
         info!("stopped, with {} readings to deliver", board.backlog());
     }
 }

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use edge_sync::Forwarder;
+use edge_state::Lane;
+use edge_sync::{Forwarder, Lookup, Tags};
 
 use crate::commit::Committer;
 use crate::config::{SourceConfig, UpstreamConfig};
+use crate::rules::{Record, RuleConfig};
 use crate::sources::Context;
 
 /// Counters at one moment, from which rates are worked out.
@@ -23,6 +25,8 @@ pub struct Sample {
 pub struct Running {
     pub sources: BTreeMap<String, (SourceConfig, Arc<Context>)>,
     pub upstreams: BTreeMap<String, (UpstreamConfig, Forwarder)>,
+    pub rules: BTreeMap<String, (RuleConfig, Arc<Record>)>,
+    pub lookups: BTreeMap<String, Lookup>,
     pub reloads_ok: u64,
     pub reloads_failed: u64,
     /// Why the last reload was refused, if it was.
@@ -34,13 +38,20 @@ pub struct Running {
 pub struct Board {
     pub gateway: String,
     pub committer: Committer,
+    pub tags: Tags,
     pub started_ns: i64,
     running: Mutex<Running>,
 }
 
 impl Board {
     pub fn new(gateway: String, committer: Committer) -> Arc<Board> {
-        Arc::new(Board { gateway, committer, started_ns: crate::clock::now_ns(), running: Mutex::default() })
+        Arc::new(Board {
+            gateway,
+            committer,
+            tags: Tags::default(),
+            started_ns: crate::clock::now_ns(),
+            running: Mutex::default(),
+        })
     }
 
     pub fn running(&self) -> MutexGuard<'_, Running> {
@@ -63,6 +74,7 @@ impl Board {
 
     /// What all upstreams together have yet to get.
     pub fn backlog(&self) -> u64 {
-        self.committer.ledger.accounts(Duration::ZERO).values().map(|account| account.backlog).sum()
+        let accounts = [Lane::Readings, Lane::Alerts].map(|lane| self.committer.ledger.accounts(lane, Duration::ZERO));
+        accounts.iter().flat_map(BTreeMap::values).map(|account| account.backlog).sum()
     }
 }

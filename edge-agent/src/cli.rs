@@ -153,6 +153,12 @@ pub struct DecodeArgs {
     /// Print each frame as annotated hex before its readings
     #[arg(long)]
     pub explain: bool,
+    /// Print only the readings that this CEL expression matches, as a rule's `when` would
+    #[arg(long, visible_alias = "when", value_name = "CEL")]
+    pub rule: Option<String>,
+    /// The source's name, as that expression sees it
+    #[arg(long, value_name = "NAME", default_value = "decode", requires = "rule")]
+    pub source: String,
     /// The capture [default: stdin]
     pub file: Option<PathBuf>,
 }

@@ -64,6 +64,10 @@ impl Lines {
 
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event, _: Context<S>) {
+        // What libraries log reaches the operator as our own errors.
+        if !event.metadata().target().starts_with("edge_") {
+            return;
+        }
         let Some(suppressed) = self.admit(event.metadata().callsite()) else { return };
         let mut message = String::new();
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| _ = write!(message, "{value:?}"));

@@ -50,7 +50,10 @@ pub async fn replay(board: &Board, data_dir: &Path) -> Result<String> {
         feed.committed(feed.submitted).await;
     }
     board.committer.call(|store| store.purge_letters()).await?;
-    Ok(format!("{retired} of {total} dead letters were decoded into {readings} readings, and are retired"))
+    Ok(format!(
+        "decoded and retired {retired} of {total} dead letters ({readings} readings); {} remain",
+        total - retired
+    ))
 }
 
 /// Takes letters off the front until they end at a frame's end, or stop being neighbours.

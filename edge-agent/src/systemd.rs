@@ -1,5 +1,7 @@
 //! The notifications of `Type=notify`. Without `$NOTIFY_SOCKET` they do nothing.
 
+use std::time::Duration;
+
 use sd_notify::NotifyState;
 use tokio::time::MissedTickBehavior;
 
@@ -22,6 +24,14 @@ pub fn reloading() {
 
 pub fn stopping() {
     notify(&[NotifyState::Stopping]);
+}
+
+/// A drain or a savepoint takes as long as it takes, and must not be cut off by `TimeoutStopSec`.
+pub async fn keep_extending_stop() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        notify(&[NotifyState::ExtendTimeoutUsec(30_000_000)]);
+    }
 }
 
 /// The line that `systemctl status` shows. It is sent only when it differs from `shown`.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use edge_sync::{Forwarder, Health};
+use edge_state::Folder;
+use edge_sync::{Forwarder, Health, Surroundings};
 use metrics_exporter_prometheus::PrometheusHandle;
 use socket2::Socket;
 use tokio::sync::watch;
@@ -16,14 +17,20 @@ use tracing::error;
 
 use crate::board::Board;
 use crate::config::{Config, Input, UpstreamConfig};
+use crate::lookups::Lookups;
+use crate::rules::silence::Watch;
+use crate::rules::{Bench, Record, RuleConfig};
 use crate::sources::{self, Context, Orders, Port, SourceStats};
 
 /// How long a reload waits for old sources. One that a full spool holds up goes on in the background.
 const SOURCE_GRACE: Duration = Duration::from_millis(1000);
+const POLL: Duration = Duration::from_millis(2);
 
 pub struct Wiring {
     pub board: Arc<Board>,
     pub latency: PrometheusHandle,
+    pub lookups: Lookups,
+    silence_watches: BTreeMap<String, JoinHandle<Result<()>>>,
     /// Only file sources run, and only to their end.
     bounded: bool,
     ports: HashMap<Port, Socket>,
@@ -33,8 +40,17 @@ pub struct Wiring {
 }
 
 impl Wiring {
-    pub fn new(board: Arc<Board>, latency: PrometheusHandle, bounded: bool) -> Wiring {
-        Wiring { board, latency, bounded, ports: HashMap::new(), tasks: BTreeMap::new(), metrics: None }
+    pub fn new(board: Arc<Board>, folder: Folder, latency: PrometheusHandle, bounded: bool) -> Wiring {
+        Wiring {
+            lookups: Lookups::new(board.clone(), folder),
+            silence_watches: BTreeMap::new(),
+            board,
+            latency,
+            bounded,
+            ports: HashMap::new(),
+            tasks: BTreeMap::new(),
+            metrics: None,
+        }
     }
 
     fn runs(&self, input: &Input) -> bool {
@@ -57,7 +73,23 @@ impl Wiring {
 
         // An upstream must be at rest before its filter changes, or its accounts would not add up.
         let resting = self.stop_upstreams(|name, old| config.upstreams.get(name) != Some(old)).await;
-        let configured = self.board.committer.configure(config.store.clone(), config.timing).await;
+        let record =
+            |name: &String| self.board.running().rules.get(name).map(|(_, record)| record.clone()).unwrap_or_default();
+        let rules: BTreeMap<_, _> =
+            config.rules.iter().map(|(name, rule)| (name.clone(), (rule.clone(), record(name)))).collect();
+        // Rules and the look-ups that they see must change together.
+        let lookups = self.lookups.prepare(&config.lookups);
+        let tags = edge_sync::Lookups::new(lookups.values().cloned().collect());
+        let judge = Bench::of(rules.iter(), &tags);
+        let configured = self.board.committer.configure(config.store.clone(), config.timing, judge).await;
+        if configured.is_ok() {
+            self.board.tags.set(tags);
+            self.lookups.install(lookups);
+            self.swap_rules(rules);
+        }
+        let board = self.board.clone();
+        let (ledger, tags) = (board.committer.ledger.clone(), board.tags.clone());
+        let around = Surroundings { ledger, tags, status: Arc::new(move || board.status_message()) };
         let upstreams = if configured.is_ok() {
             &config.upstreams
         } else {
@@ -66,8 +98,7 @@ impl Wiring {
         for (name, upstream) in upstreams {
             if !self.board.running().upstreams.contains_key(name) {
                 let health = resting.get(name).map(|(_, health)| health.clone()).unwrap_or_default();
-                let forwarder =
-                    Forwarder::start(upstream.forwarding.clone(), self.board.committer.ledger.clone(), health);
+                let forwarder = Forwarder::start(upstream.forwarding.clone(), around.clone(), health);
                 let forwarder = forwarder.unwrap_or_else(|problem| {
                     // Too late to refuse. A restart starts it, and nothing is lost meanwhile.
                     error!("upstream {name} cannot be started: {problem}");
@@ -100,6 +131,20 @@ impl Wiring {
             stopped.insert(name, last);
         }
         stopped
+    }
+
+    fn swap_rules(&mut self, rules: BTreeMap<String, (RuleConfig, Arc<Record>)>) {
+        let old = std::mem::replace(&mut self.board.running().rules, rules.clone());
+        let changed =
+            |name: &String, _: &mut _| old.get(name).map(|(rule, _)| rule) != rules.get(name).map(|(rule, _)| rule);
+        self.silence_watches.extract_if(.., changed).for_each(|(_, watch)| watch.abort());
+        for (name, (rule, record)) in rules {
+            if let (RuleConfig::Silence { when, silent_for }, false) = (rule, self.silence_watches.contains_key(&name))
+            {
+                let watch = Watch { board: self.board.clone(), name: name.clone(), when, silent_for, record };
+                self.silence_watches.insert(name, tokio::spawn(watch.run()));
+            }
+        }
     }
 
     async fn swap_metrics(&mut self, address: Option<SocketAddr>, handles: &mut HashMap<Port, Socket>) {
@@ -155,14 +200,12 @@ impl Wiring {
         for handed_over in replaced {
             let _ = tokio::time::timeout_at(by, handed_over).await;
         }
-        self.await_sources(by, |name| !config.sources.contains_key(name)).await;
-        self.tasks.retain(|name, task| config.sources.contains_key(name) || !task.is_finished());
-    }
-
-    async fn await_sources(&self, by: Instant, which: impl Fn(&str) -> bool) {
-        while Instant::now() < by && self.tasks.iter().any(|(name, task)| which(name) && !task.is_finished()) {
-            sleep(Duration::from_millis(2)).await;
+        while Instant::now() < by
+            && self.tasks.iter().any(|(name, task)| !config.sources.contains_key(name) && !task.is_finished())
+        {
+            sleep(POLL).await;
         }
+        self.tasks.retain(|name, task| config.sources.contains_key(name) || !task.is_finished());
     }
 
     /// Stops intake, and waits until `by` for what was read to be committed and acknowledged.
@@ -174,11 +217,14 @@ impl Wiring {
             .values()
             .for_each(|(_, context)| context.orders.send_modify(|orders| orders.stop = true));
         self.board.committer.hurry();
-        self.await_sources(by, |_| true).await;
+        while Instant::now() < by && !self.sources_have_ended() {
+            sleep(POLL).await;
+        }
     }
 
+    /// Whether they have, and all that they read is committed.
     pub fn sources_have_ended(&self) -> bool {
-        self.tasks.values().all(JoinHandle::is_finished)
+        self.tasks.values().all(JoinHandle::is_finished) && self.board.committer.is_settled()
     }
 
     /// For sources that have ended.

@@ -41,20 +41,22 @@ pub(crate) fn pages(stamp: &Stamp, devices: &Devices) -> Vec<Vec<u8>> {
     devices.save(emit);
     pages.push(Vec::new());
     for (number, page) in (0u32..).zip(&mut pages) {
-        page.extend_from_slice(&page_crc(number, page));
+        page.extend_from_slice(&page_crc(number, page).to_le_bytes());
     }
     pages
 }
 
-fn page_crc(number: u32, data: &[u8]) -> [u8; 4] {
-    (crc32fast::hash(data) ^ !number).to_le_bytes()
+fn page_crc(number: u32, data: &[u8]) -> u32 {
+    crc32fast::hash(data) ^ !number
 }
 
 /// The pages' data, or `None` if any is damaged or missing.
 fn join(pages: Vec<Vec<u8>>) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(pages.len() * PAGE_DATA_BYTES);
     for (number, page) in (0u32..).zip(pages) {
-        let (data, _) = page.split_last_chunk().filter(|(data, crc)| **crc == page_crc(number, data))?;
+        let (data, _) = page
+            .split_last_chunk()
+            .filter(|(data, crc)| record::agree(u32::from_le_bytes(**crc), page_crc(number, data)))?;
         if data.is_empty() {
             return Some(bytes);
         }

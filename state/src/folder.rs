@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use crate::disk::os::OsDisk;
+use crate::disk::os::{OsDisk, hand_to_folder_owner};
 use crate::disk::{Disk, DiskFile, is_damage};
 use crate::error::{At, Error, Result};
 
@@ -26,9 +26,10 @@ pub(crate) enum Kind {
     Unfinished,
     /// While this exists, the other files are those of an incomplete restore.
     Restoring,
+    Cache,
 }
 
-const EXTENSIONS: [(Kind, &str); 9] = [
+const EXTENSIONS: [(Kind, &str); 10] = [
     (Kind::Segment, "spool"),
     (Kind::History, "keys"),
     (Kind::RejectedFrames, "rejected"),
@@ -38,6 +39,7 @@ const EXTENSIONS: [(Kind, &str); 9] = [
     (Kind::Reloading, "reloading"),
     (Kind::Unfinished, "unfinished"),
     (Kind::Restoring, "restoring"),
+    (Kind::Cache, "lookups"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,6 +84,7 @@ impl Folder {
     pub fn lock(path: &Path) -> Result<Folder> {
         let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
         DirBuilder::new().recursive(true).mode(0o750).create(path).at(path)?;
+        missing.iter().rev().for_each(|made| hand_to_folder_owner(made));
         for parent in missing.iter().filter_map(|folder| folder.parent()).filter(|parent| parent.exists()) {
             OsDisk.fsync_folder(parent).at(parent)?;
         }

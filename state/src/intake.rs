@@ -1,20 +1,28 @@
 //! From one partition's bytes to chunks that are ready to commit. This runs beside the commit thread.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use edge_codec::{Conversation, Fault, Frame, Heard, Naming, Rejected};
+use edge_codec::{Conversation, Fault, Format, Frame, Heard, Naming, Rejected};
 
 use crate::key::Sightings;
 use crate::letters::LetterId;
 use crate::position::FileMark;
-use crate::settings::Source;
+use crate::settings::{NOTICE_SOURCE, Source};
 
 /// A chunk is closed at this weight. It also bounds a record, and so what one damaged byte costs.
 const CHUNK_WEIGHT: usize = 192 << 10;
 const CHUNK_FRAME_BYTES: usize = 64 << 10;
 const MAX_READINGS_A_FRAME: usize = 1 << 16;
+
+/// A notice is stored as a frame, so that it is kept and sent like any other alert.
+static NOTICES: LazyLock<Arc<Source>> = LazyLock::new(|| {
+    let text = r#"frame.length = { at = 0, type = "u8" }
+messages = { name = "silent", fields.silent_seconds = { at = 1, type = "u32" } }"#;
+    let format = Arc::new(Format::parse("notice.toml", text).expect("a valid format"));
+    Arc::new(Source { name: NOTICE_SOURCE.into(), format, device_prefix: String::new(), dedup_also: Vec::new() })
+});
 
 /// Where bytes came from.
 #[derive(Clone, Debug)]
@@ -50,11 +58,15 @@ pub struct Chunk {
     pub(crate) login: Option<String>,
     pub(crate) runs: Vec<Bytes>,
     pub(crate) spans: Vec<Span>,
+    /// Of the frames with readings, and of all frames, since each keeps its read buffer alive.
     pub(crate) frame_bytes: usize,
+    run_bytes: usize,
     pub(crate) sightings: Sightings,
     pub(crate) rejections: Vec<Rejection>,
     pub(crate) rejected_bytes: usize,
     ignored: u64,
+    /// Set if this is no frame of a device but an alert of this rule.
+    pub(crate) notice: Option<String>,
     /// How many bytes of the stream are dealt with once this chunk is committed.
     pub end_offset: u64,
     /// The login in force after this chunk.
@@ -70,7 +82,7 @@ impl Chunk {
     /// The memory it holds, in bytes.
     pub fn weight(&self) -> usize {
         size_of::<Chunk>()
-            + self.frame_bytes
+            + self.run_bytes
             + self.spans.len() * size_of::<Span>()
             + self.sightings.memory_bytes()
             + self.rejected_bytes
@@ -99,6 +111,18 @@ impl Chunk {
     /// The newest device time, in nanoseconds since 1970.
     pub fn newest_time(&self) -> Option<i64> {
         self.sightings.all.iter().filter(|sighting| sighting.timed).map(|sighting| sighting.time).max()
+    }
+
+    /// An alert that a device has been silent. Its `file_mark` can keep how far the rule has got.
+    pub fn silence(rule: &str, device: &str, silent_seconds: u32, now_ns: i64) -> Chunk {
+        let origin = Origin { source: NOTICES.clone(), partition: "".into(), device: device.into(), stream: 0 };
+        let mut intake = Intake::new(origin, 0, None);
+        intake.frames([&[5][..], &silent_seconds.to_be_bytes()].concat().into(), now_ns);
+        Chunk { notice: Some(rule.into()), ..intake.open_chunk(now_ns) }
+    }
+
+    pub(crate) fn frame(&self, span: &Span) -> &[u8] {
+        &self.runs[span.run as usize][span.bytes.start as usize..span.bytes.end as usize]
     }
 
     pub(crate) fn fallback_device(&self) -> &str {
@@ -155,10 +179,12 @@ impl Intake {
             runs: Vec::new(),
             spans: Vec::new(),
             frame_bytes: 0,
+            run_bytes: 0,
             sightings: Sightings::default(),
             rejections: Vec::new(),
             rejected_bytes: 0,
             ignored: 0,
+            notice: None,
             end_offset: self.offset,
             end_login: self.conversation.login.clone(),
             replies: Vec::new(),
@@ -198,6 +224,7 @@ impl Intake {
                 chunk.sightings.all.reserve(expected);
             }
             used = place.end;
+            chunk.run_bytes += bytes.len();
             let heard = self.conversation.hear(format, bytes).and_then(|heard| match heard {
                 Heard::Readings(frame) => chunk.sight(frame).map(|()| heard),
                 _ => Ok(heard),

@@ -10,12 +10,14 @@
 //! - A segment is deleted only once every upstream is past it, or has been charged for it.
 //! - Nothing here knows a protocol, or takes the time from a wall clock.
 
+mod cache;
 mod checkpoint;
 mod dedup;
 mod disk;
 mod error;
 mod folder;
 mod intake;
+mod judge;
 mod key;
 mod ledger;
 mod letters;
@@ -28,6 +30,7 @@ mod spool;
 mod store;
 mod upkeep;
 
+pub use cache::CacheEntry;
 pub use checkpoint::{Checkpoint, CheckpointOutcome};
 pub use dedup::{DeviceList, KnownDevice};
 #[cfg(feature = "simulation")]
@@ -35,10 +38,12 @@ pub use disk::simulated::{Faults, SimulatedDisk};
 pub use error::Error;
 pub use folder::Folder;
 pub use intake::{Chunk, Intake, Origin};
+pub use judge::{Judge, Ruling, Subject};
 pub use ledger::{Account, DropReason, Ledger, Progress};
 pub use letters::{Letter, LetterId, read_letters};
 pub use position::{Cursor, FileMark, StreamId};
 pub use savepoint::{Snapshot, restore, save};
-pub use settings::{DedupAlso, DedupMode, Settings, Source, Upstream, WhenFull};
-pub use spool::reader::{Reader, Stored, export};
+pub use settings::{DedupAlso, DedupMode, Lane, Settings, Source, Upstream, WhenFull};
+pub use spool::reader::{Reader, export};
+pub use spool::stored::Stored;
 pub use store::{Admission, Store, Vitals};

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::Upstream;
+use crate::settings::{Lane, Upstream};
 
 /// Names one run of the agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -69,8 +69,21 @@ impl Tally {
 
     /// The readings for one upstream that this tally has and an earlier one has not.
     pub fn since(&self, earlier: &Tally, upstream: &Upstream) -> u64 {
-        let taken = self.0.iter().filter(|(source, _)| upstream.takes(source));
+        self.shared_since(earlier, [upstream])
+    }
+
+    /// As `since`, of the sources that all of these take.
+    pub fn shared_since<const N: usize>(&self, earlier: &Tally, upstreams: [&Upstream; N]) -> u64 {
+        let taken = self.0.iter().filter(|(source, _)| upstreams.iter().all(|upstream| upstream.takes(source)));
         taken.fold(0, |sum, (source, count)| sum.saturating_add(count.saturating_sub(earlier.of(source))))
+    }
+
+    /// The sources of the readings that `since` counts.
+    pub fn sources_since(&self, earlier: &Tally, upstream: &Upstream) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .filter(|(key, count)| upstream.takes(key) && **count > earlier.of(key))
+            .map(|(key, _)| Lane::of(key).1)
     }
 }
 

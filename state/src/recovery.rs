@@ -14,7 +14,7 @@ use crate::ledger::{Books, Ledger};
 use crate::letters::Letters;
 use crate::position::{Cursor, Location};
 use crate::record::{self, Scanner};
-use crate::settings::Settings;
+use crate::settings::{Lane, NOTICE_SOURCE, Settings};
 use crate::spool::entry::{Entry, Readings, Summary};
 use crate::upkeep::Checkpoints;
 
@@ -30,7 +30,7 @@ pub(crate) struct Recovered {
 }
 
 pub(crate) fn check_versions(folder: &Folder, listing: &[(Name, u64)]) -> Result<()> {
-    let versioned = [Kind::Segment, Kind::History, Kind::RejectedFrames, Kind::StrayBytes];
+    let versioned = [Kind::Segment, Kind::History, Kind::RejectedFrames, Kind::StrayBytes, Kind::Cache];
     for &(name, _) in listing.iter().filter(|(name, _)| versioned.contains(&name.kind)) {
         if let Some(file) = folder.open(name)? {
             record::check_file_version(&*file, &folder.path(name))?;
@@ -74,6 +74,9 @@ pub(crate) fn recover(folder: &Folder, settings: &Settings, random: u64) -> Resu
     let gap = replay(&formats, &segments, checkpoints.replay_from, &mut summary, |record, head, frames| {
         letters.retired.extend(&head.retires);
         checkpoints.note_commit(head.count.into(), frames.len() as u64);
+        if head.source == NOTICE_SOURCE {
+            return Ok(());
+        }
         if !formats.books().formats.contains_key(&head.format)
             && searched.replace(record.segment) != Some(record.segment)
         {
@@ -205,6 +208,7 @@ pub(crate) fn start_of(ledger: &Ledger, first: u64) -> Result<Cursor> {
                 }
                 Some((Entry::Readings(head), _)) => {
                     firsts.entry(head.source.clone()).or_insert(head.tally_before);
+                    firsts.entry(Lane::Alerts.key(&head.source)).or_insert(head.alerts_before);
                 }
                 _ => {}
             }

@@ -38,18 +38,18 @@ pub struct Snapshot {
 impl Store {
     /// Commits first. Only an error of the spool's fsync is fatal.
     pub fn snapshot(&mut self) -> Result<Snapshot> {
-        self.commit()?;
-        self.letters.purge()?;
         // On a full disk the savepoint has older positions, and some readings are delivered again.
-        if let Err(error @ Error::Fsync { .. }) = self.write_positions() {
+        if let Err(error @ Error::Fsync { .. }) = self.commit().and_then(|()| self.write_positions()) {
             return Err(error);
         }
+        self.purge_letters();
         let segments = self.spool.segments.iter().map(|(&number, &size)| (Kind::Segment.numbered(number), size));
         let mut files = Vec::new();
         for (name, size) in segments.chain(self.dedup.history_files()).chain(self.letters.files.iter().copied()) {
             files.extend(self.ledger.folder.open(name)?.map(|file| (name, size, file)));
         }
-        Ok(Snapshot { files, pages: self.checkpoint_pages() })
+        // The device table must not be ahead of the spool. Without it, a restore learns what it can from the spool.
+        Ok(Snapshot { files, pages: if self.pending.is_empty() { self.checkpoint_pages() } else { Vec::new() } })
     }
 }
 
@@ -172,7 +172,9 @@ fn fill(folder: &Folder, savepoint: &Path, progress: &mut dyn FnMut(u64)) -> Res
         Ok(())
     })?;
     finish(open)?;
-    Checkpoint { folder: folder.clone(), number: 1, replay_from: Location::default(), pages }.write().result?;
+    if !pages.is_empty() {
+        Checkpoint { folder: folder.clone(), number: 1, replay_from: Location::default(), pages }.write().result?;
+    }
     folder.remove(RESTORING)?;
     folder.fsync()
 }

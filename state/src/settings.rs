@@ -33,6 +33,7 @@ pub struct Settings {
     pub when_full: WhenFull,
     pub checkpoint_interval: Duration,
     pub dead_letters_max_bytes: u64,
+    pub sources: BTreeSet<String>,
     pub upstreams: Vec<Upstream>,
     /// The formats in use, which stand in for a damaged copy in the spool.
     pub formats: Vec<Arc<Format>>,
@@ -50,6 +51,7 @@ impl Default for Settings {
             when_full: WhenFull::Block,
             checkpoint_interval: Duration::from_mins(5),
             dead_letters_max_bytes: 32 << 20,
+            sources: BTreeSet::new(),
             upstreams: Vec::new(),
             formats: Vec::new(),
         }
@@ -76,8 +78,32 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub(crate) fn takes(&self, source: &str) -> bool {
-        self.sources.as_ref().is_none_or(|sources| sources.contains(source))
+    /// `key` is a source's key in a tally.
+    pub(crate) fn takes(&self, key: &str) -> bool {
+        let ((lane, _), (key_lane, source)) = (Lane::of(&self.name), Lane::of(key));
+        lane == key_lane
+            && (source == NOTICE_SOURCE || self.sources.as_ref().is_none_or(|sources| sources.contains(source)))
+    }
+}
+
+/// The source of alerts that no frame has raised. Every upstream gets them.
+pub(crate) const NOTICE_SOURCE: &str = "";
+
+/// Each upstream has a position among the readings and another among the alerts, so that alerts can overtake.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lane {
+    Readings,
+    Alerts,
+}
+
+impl Lane {
+    /// The key under which this lane of a source or an upstream is stored. No name holds a control character.
+    pub(crate) fn key(self, name: &str) -> String {
+        if self == Lane::Alerts { format!("\u{1}{name}") } else { name.into() }
+    }
+
+    pub(crate) fn of(key: &str) -> (Lane, &str) {
+        key.strip_prefix('\u{1}').map_or((Lane::Readings, key), |name| (Lane::Alerts, name))
     }
 }
 

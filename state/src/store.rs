@@ -7,12 +7,13 @@ use crate::dedup::{Dedup, DeviceList};
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::intake::Chunk;
+use crate::judge::{Judge, Ruling, Verdicts};
 use crate::ledger::Ledger;
 use crate::letters::{LetterId, Letters};
-use crate::position::FileMark;
+use crate::position::{FileMark, Location};
 use crate::record;
 use crate::recovery::{self, Recovered};
-use crate::settings::Settings;
+use crate::settings::{NOTICE_SOURCE, Settings};
 use crate::spool::entry::{Entry, Summary};
 use crate::spool::pending::Pending;
 use crate::spool::writer::Writer;
@@ -39,8 +40,6 @@ pub struct Vitals {
     pub spool_max_bytes: u64,
     /// The part of the spool that a required upstream still needs.
     pub held_bytes: u64,
-    /// Bytes committed since the start.
-    pub committed_bytes: u64,
     pub dedup_bytes: u64,
     pub dedup_reach: Duration,
     pub devices: usize,
@@ -63,8 +62,10 @@ pub struct Store {
     pub(crate) checkpoints: Checkpoints,
     pub(crate) pending: Pending,
     pub(crate) now_ms: u64,
-    committed_bytes: u64,
-    repeats: Vec<u32>,
+    /// The spool's end when undelivered readings were last given up for a full disk.
+    pub(crate) last_sacrifice: Option<Location>,
+    verdicts: Verdicts,
+    judge: Option<Box<dyn Judge>>,
 }
 
 impl Store {
@@ -86,8 +87,9 @@ impl Store {
             spool,
             letters,
             checkpoints,
-            committed_bytes: 0,
-            repeats: Vec::new(),
+            last_sacrifice: None,
+            verdicts: Verdicts::default(),
+            judge: None,
         };
         store.configure(settings)?;
         store.purge_letters();
@@ -98,7 +100,8 @@ impl Store {
     pub fn configure(&mut self, settings: Settings) -> Result<()> {
         let oldest = recovery::start_of(&self.ledger, 0)?;
         let mut books = self.ledger.books();
-        books.set_upstreams(&settings.upstreams, &oldest);
+        books.set_upstreams(&settings.upstreams, &settings.sources, &oldest);
+        books.spool_max_bytes = settings.spool_max_bytes;
         books.formats.extend(settings.formats.iter().map(|format| (format.id(), format.clone())));
         self.dedup.configure(&settings);
         self.letters.configure(&settings);
@@ -120,6 +123,10 @@ impl Store {
         // Up to three bytes list each repeated sample of a frame that is kept.
         let size =
             (chunk.frame_bytes + 3 * (chunk.sightings.all.len() - chunk.spans.len()) + 8 * chunk.retires.len()) as u64;
+        // Each rule may mark each reading with up to four bytes.
+        let marks =
+            self.judge.as_ref().map_or(0, |judge| judge.rule_names().len() as u64 * (4 * chunk.readings() + 130));
+        let size = size + marks.min(self.settings.spool_max_bytes / 8);
         let wanted = size + source.format.text().len() as u64 + self.spool.summary_bytes + SLACK_BYTES;
         let lacks_room = self.lacks_room(self.pending.bytes() + wanted);
         let wants_seal = self.dedup.wants_seal(self.now_ms);
@@ -138,12 +145,26 @@ impl Store {
             // A failure is logged and costs only horizon.
             let _ = self.dedup.seal(self.spool.end, self.now_ms);
         }
-        self.repeats.clear();
-        self.dedup.judge(&chunk.sightings, self.now_ms, &mut self.repeats);
-        self.pending.add(chunk, &self.repeats, self.now_ms);
+        self.verdicts.clear();
+        if chunk.notice.is_some() {
+            self.verdicts.rulings.push((0, Ruling { withhold: true, alerts: 1 }));
+            self.pending.add(chunk, &self.verdicts, chunk.notice.as_slice(), self.now_ms);
+            return Ok(Admission::Taken { accepted: 0, duplicates: 0 });
+        }
+        self.dedup.judge(&chunk.sightings, self.now_ms, &mut self.verdicts.repeats);
+        if let Some(judge) = &mut self.judge {
+            self.verdicts.rule(&mut **judge, chunk, self.pending.next_identity(), self.now_ms);
+        }
+        let rule_names = self.judge.as_ref().map_or(&[][..], |judge| judge.rule_names());
+        self.pending.add(chunk, &self.verdicts, rule_names, self.now_ms);
         self.letters.add_rejections(chunk);
-        let duplicates = self.repeats.len() as u64;
+        let duplicates = self.verdicts.repeats.len() as u64;
         Ok(Admission::Taken { accepted: chunk.readings() - duplicates, duplicates })
+    }
+
+    /// From now on new readings go before this judge.
+    pub fn set_judge(&mut self, judge: Option<Box<dyn Judge>>) {
+        self.judge = judge;
     }
 
     pub(crate) fn lacks_room(&self, bytes: u64) -> bool {
@@ -159,7 +180,7 @@ impl Store {
     /// and all, so nothing more may be confirmed until a later call succeeds.
     pub fn commit(&mut self) -> Result<()> {
         match self.write_pending() {
-            Err(error) if error.is_disk_full() && self.free_delivered_segments() => self.write_pending(),
+            Err(error) if error.is_disk_full() && self.free_disk_space() => self.write_pending(),
             outcome => outcome,
         }
     }
@@ -185,9 +206,11 @@ impl Store {
         }
         self.checkpoints.note_commit(readings, self.pending.bytes());
         self.checkpoints.dirty_since_ms.get_or_insert(self.now_ms);
-        self.committed_bytes += self.pending.bytes();
         let mut books = self.ledger.books();
         books.awaits_room = false;
+        for head in self.pending.heads.iter().filter(|head| head.source != NOTICE_SOURCE) {
+            books.withhold(&head.source, head.withheld.len() as u64);
+        }
         books.formats.extend(self.pending.formats.iter().map(|format| (format.id(), format.clone())));
         books.publish(self.spool.end, &self.summary.tally, first_ms);
         self.pending.clear();
@@ -234,6 +257,16 @@ impl Store {
         self.summary.file_marks.iter().filter(|((name, _), _)| name == source).map(|(_, mark)| mark.clone()).collect()
     }
 
+    /// The marks that came with [`Chunk::silence`].
+    pub fn silence_marks(&self) -> Vec<FileMark> {
+        self.file_marks(NOTICE_SOURCE)
+    }
+
+    /// Whether any device may have last been heard within these running times. Much quicker than [`Store::devices`].
+    pub fn any_last_heard(&self, between_ms: std::ops::RangeInclusive<u64>) -> bool {
+        self.dedup.devices.any_last_heard(between_ms)
+    }
+
     /// A quick copy of the device table, to be gone through on another thread.
     pub fn devices(&self) -> DeviceList {
         self.dedup.devices.list(self.now_ms)
@@ -251,16 +284,11 @@ impl Store {
         let books = self.ledger.books();
         let required = books.lanes.values().filter(|lane| lane.upstream.required);
         let from = required.map(|lane| lane.cursor.place.record).min().unwrap_or(books.end);
-        let held = books.segments.range(from.segment..).map(|(&number, &size)| match number == from.segment {
-            true => size.saturating_sub(from.offset),
-            false => size,
-        });
         let checkpointed_ms = self.checkpoints.last_ms.saturating_sub(self.ledger.base_ms);
         Vitals {
             spool_bytes: self.spool.bytes(),
             spool_max_bytes: self.settings.spool_max_bytes,
-            held_bytes: held.sum(),
-            committed_bytes: self.committed_bytes,
+            held_bytes: books.bytes_from(from),
             dedup_bytes: self.dedup.history_bytes(),
             dedup_reach: Duration::from_millis(self.dedup.reach_ms(self.now_ms)),
             devices: self.dedup.devices.count(),

@@ -18,6 +18,7 @@ const MIN_REPLAY_READINGS: u64 = 1 << 20;
 const REPLAY_READINGS_A_DEVICE: u64 = 8;
 const MAX_REPLAY_BYTES: u64 = 256 << 20;
 const SAVED_DEVICE_BYTES: u64 = 32;
+const MIN_SAVED_RUNNING_MS: u64 = 60_000;
 const RETRY_MS: u64 = 10_000;
 const POSITIONS_BYTES: u64 = 8 << 10;
 
@@ -70,6 +71,11 @@ impl Store {
     /// Whether an upstream has moved since positions were last saved.
     pub fn has_unsaved_positions(&self) -> bool {
         self.ledger.books().positions_changed
+    }
+
+    /// Whether readings that were too large for an upstream wait to become dead letters.
+    pub fn has_waiting_letters(&self) -> bool {
+        !self.ledger.books().letters.is_empty()
     }
 
     /// Saves positions for a time when no commit carries them. Losing them only causes redelivery,
@@ -171,9 +177,14 @@ impl Store {
         let books = self.ledger.books();
         let lanes = books.lanes.values().filter(|lane| counts(lane.upstream.required));
         let slowest = lanes.map(|lane| lane.cursor.place.record).min();
-        let passed =
-            |&(&segment, &offset): &(&u64, &u64)| slowest.is_none_or(|slowest| Location { segment, offset } <= slowest);
-        self.spool.segments.iter().take_while(passed).map(|(&number, _)| number).collect()
+        // After a failed write a segment may be longer than readers know.
+        let end = |segment: u64| Location { segment, offset: books.segments.get(&segment).copied().unwrap_or(0) };
+        self.spool
+            .segments
+            .keys()
+            .copied()
+            .take_while(|&segment| slowest.is_none_or(|slowest| end(segment) <= slowest))
+            .collect()
     }
 
     /// Deletes the segments that neither an upstream nor a restart needs.
@@ -197,8 +208,7 @@ impl Store {
 
     /// Frees `bytes` of the spool without waiting for a checkpoint. Nothing may be pending.
     pub(crate) fn make_room(&mut self, bytes: u64) -> Result<bool> {
-        // Set first, or progress between the look and the wait would wake nobody.
-        self.ledger.books().awaits_room = true;
+        self.await_room();
         let holds_back = self.settings.when_full == WhenFull::Block;
         for number in self.passed_segments(|required| required && holds_back) {
             if number >= self.dedup.sealed_through.segment {
@@ -222,21 +232,44 @@ impl Store {
         Ok(false)
     }
 
-    /// For a disk that someone else has filled. Says whether anything was freed.
-    pub(crate) fn free_delivered_segments(&mut self) -> bool {
-        self.ledger.books().awaits_room = true;
+    /// For a disk that is full before the spool is. Says whether anything was freed.
+    pub(crate) fn free_disk_space(&mut self) -> bool {
+        self.await_room();
         self.dedup.clean_up(self.now_ms);
-        let mut delivered = self.passed_segments(|_| true);
-        // The newest segment is the only sure record of how far files have been read.
-        delivered.retain(|&number| number < self.spool.end.segment || self.summary.file_marks.is_empty());
-        delivered.into_iter().fold(false, |freed, number| self.remove_segment(number) | freed)
+        // Even the newest segment may go: the write that is retried begins the next with the positions.
+        if self.passed_segments(|_| true).into_iter().fold(false, |freed, number| self.remove_segment(number) | freed) {
+            return true;
+        }
+        // If what was given up last time made no room, someone else takes it, and giving up more would not help.
+        let holds_back = self.settings.when_full == WhenFull::Block;
+        let expendable = self.passed_segments(|required| required && holds_back).first().copied();
+        let Some(number) = expendable.filter(|_| self.last_sacrifice.is_none_or(|end| end < self.spool.end)) else {
+            return false;
+        };
+        let Ok(after) = recovery::start_of(&self.ledger, number + 1) else { return false };
+        self.ledger.books().skip_to(&after);
+        self.last_sacrifice = Some(self.spool.end);
+        self.remove_segment(number)
+    }
+
+    /// Set before looking for room, or progress between the look and the wait would wake nobody.
+    fn await_room(&self) {
+        let mut books = self.ledger.books();
+        if !std::mem::replace(&mut books.awaits_room, true) {
+            books.wake_those_far_behind();
+        }
     }
 
     /// Saves what the next start needs, short of a checkpoint.
     pub fn close(&mut self) -> Result<()> {
         self.commit()?;
-        if self.has_unsaved_positions() || self.now_ms > self.summary.running_ms && !self.spool.segments.is_empty() {
+        // Running time that is not saved only makes the horizon longer, so short idle runs leave no trace.
+        let idle_ms = self.now_ms.saturating_sub(self.summary.running_ms);
+        let aged =
+            idle_ms > MIN_SAVED_RUNNING_MS.min(self.settings.horizon_ms() / 8) && !self.spool.segments.is_empty();
+        if self.has_unsaved_positions() || aged {
             self.fsync_positions()?;
+            self.checkpoints.dirty_since_ms.get_or_insert(self.now_ms);
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use tracing::{error, info, warn};
 use crate::delivery::Delivery;
 use crate::file::FileTarget;
 use crate::link::{Event, Failure, FailureKind, Link, Transport};
+use crate::lookup::Tags;
 use crate::retry::Backoff;
 use crate::settings::{Settings, Target};
 
@@ -18,6 +19,8 @@ use crate::settings::{Settings, Target};
 const STOP_GRACE: Duration = Duration::from_millis(1200);
 /// A connection that lasted this long starts the backoff afresh even if it carried nothing.
 const STABLE: Duration = Duration::from_secs(60);
+/// A drain has little time, so it retries at least this often.
+const HURRIED_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -40,6 +43,15 @@ struct Orders {
     stop: bool,
 }
 
+/// What a forwarder needs of the agent around it.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub ledger: Arc<Ledger>,
+    pub tags: Tags,
+    /// Gives the gateway's status as JSON.
+    pub status: Arc<dyn Fn() -> Vec<u8> + Send + Sync>,
+}
+
 /// Dropping this stops the thread too, without waiting.
 pub struct Forwarder {
     orders: watch::Sender<Orders>,
@@ -49,17 +61,17 @@ pub struct Forwarder {
 
 impl Forwarder {
     /// `health` carries the counters and the pause over from an earlier forwarder of this name.
-    pub fn start(settings: Settings, ledger: Arc<Ledger>, health: Health) -> std::io::Result<Forwarder> {
+    pub fn start(settings: Settings, around: Surroundings, health: Health) -> std::io::Result<Forwarder> {
         let (orders, ordered) = watch::channel(Orders { paused: health.paused, ..Orders::default() });
         let health = Arc::new(Mutex::new(Health { connected: false, ..health }));
         let (ending, ended) = oneshot::channel::<()>();
         let committed = Arc::new(Notify::new());
         let wake = committed.clone();
-        ledger.on_commit(&settings.name, move || wake.notify_one());
+        around.ledger.on_commit(&settings.name, move || wake.notify_one());
         // Reading the spool blocks, and so may a file upstream: neither must hold up a source.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut worker =
-            Worker { settings, ledger, orders: ordered, committed, health: health.clone(), epoch: Instant::now() };
+            Worker { settings, around, orders: ordered, committed, health: health.clone(), epoch: Instant::now() };
         std::thread::Builder::new().name("forward".into()).spawn(move || {
             runtime.block_on(worker.run_target());
             runtime.shutdown_background();
@@ -95,7 +107,7 @@ fn lock(health: &Mutex<Health>) -> MutexGuard<'_, Health> {
 
 struct Worker {
     settings: Settings,
-    ledger: Arc<Ledger>,
+    around: Surroundings,
     orders: watch::Receiver<Orders>,
     committed: Arc<Notify>,
     health: Arc<Mutex<Health>>,
@@ -106,6 +118,8 @@ impl Worker {
     async fn run_target(&mut self) {
         let outcome = match self.settings.target.clone() {
             Target::Mqtt(target) => self.run(&*target).await,
+            Target::Http(target) => self.run(&*target).await,
+            Target::Kafka(target) => self.run(&*target).await,
             Target::File(path) => self.run(&FileTarget(Some(path))).await,
             Target::Stdout => self.run(&FileTarget(None)).await,
         };
@@ -115,7 +129,7 @@ impl Worker {
     }
 
     async fn run<T: Transport>(&mut self, transport: &T) -> Result<(), Failure> {
-        let mut delivery = Delivery::new(&self.settings, self.ledger.clone(), T::SHAPE)?;
+        let mut delivery = Delivery::new(&self.settings, self.around.ledger.clone(), T::SHAPE, &self.around.tags)?;
         let mut backoff = Backoff::new(self.settings.retry);
         loop {
             let began = Instant::now();
@@ -127,8 +141,8 @@ impl Worker {
             delivery.failed(failure.kind, self.epoch.elapsed());
             let _ = delivery.restart();
             let delay = match failure.kind {
-                FailureKind::TooLarge(_) => self.settings.retry.min,
                 FailureKind::Refused(Some(asked)) => backoff.next_delay().max(asked),
+                _ if self.orders.borrow().hurry => backoff.next_delay().min(HURRIED_DELAY),
                 _ => backoff.next_delay(),
             };
             tokio::select! {
@@ -142,13 +156,16 @@ impl Worker {
     async fn connection<T: Transport>(&mut self, transport: &T, delivery: &mut Delivery) -> Result<(), Failure> {
         delivery.restart()?;
         let patience = self.settings.ack_timeout;
+        let settings = Settings { ack_timeout: delivery.ack_timeout(), ..self.settings.clone() };
         let mut link = tokio::select! {
-            link = timeout(patience, transport.connect(&self.settings)) => {
+            link = timeout(patience, transport.connect(&settings)) => {
                 link.map_err(|_| Failure::broken(format_args!("no connection within {patience:?}")))??
             }
             _ = self.orders.wait_for(|orders| orders.stop) => return Ok(()),
         };
-        info!("upstream {}: connected", self.settings.name);
+        if !delivery.is_probing() {
+            info!("upstream {}: connected", self.settings.name);
+        }
         lock(&self.health).connected = true;
         let outcome = self.pump(&mut link, delivery).await;
         lock(&self.health).connected = false;
@@ -159,7 +176,7 @@ impl Worker {
     }
 
     async fn pump(&mut self, link: &mut impl Link, delivery: &mut Delivery) -> Result<(), Failure> {
-        let mut stop_by = None;
+        let (mut stop_by, mut next_status) = (None, link.status_interval().map(|_| Duration::ZERO));
         loop {
             let (limits, now) = (link.limits(), self.epoch.elapsed());
             let orders = *self.orders.borrow_and_update();
@@ -168,6 +185,10 @@ impl Worker {
                 if !delivery.awaits_answer() || now >= stop_by {
                     return Ok(());
                 }
+            }
+            if next_status.is_some_and(|due| due <= now) {
+                link.send_status((self.around.status)())?;
+                next_status = link.status_interval().map(|interval| now + interval);
             }
             let sending = !orders.paused && stop_by.is_none();
             // One batch a turn, so that the link moves while the next is formed.
@@ -178,7 +199,7 @@ impl Worker {
                 link.send(batch)?;
             }
             let due = delivery.next_due(limits, now).filter(|_| sending);
-            let wake = [due, delivery.ack_deadline(), stop_by].into_iter().flatten().min();
+            let wake = [due, delivery.ack_deadline(), stop_by, next_status].into_iter().flatten().min();
             tokio::select! {
                 biased;
                 event = link.next() => self.note(event?, delivery, limits),
@@ -186,7 +207,7 @@ impl Worker {
                 _ = self.orders.changed(), if stop_by.is_none() => {}
                 () = sleep_until(self.epoch + wake.unwrap_or_default()), if wake.is_some() => {
                     if delivery.ack_deadline().is_some_and(|deadline| self.epoch.elapsed() >= deadline) {
-                        let problem = format_args!("no acknowledgement within {:?}", self.settings.ack_timeout);
+                        let problem = format_args!("no acknowledgement within {:?}", delivery.ack_timeout());
                         return Err(Failure::new(FailureKind::Stalled, problem));
                     }
                 }
@@ -198,6 +219,9 @@ impl Worker {
     fn note(&self, event: Event, delivery: &mut Delivery, limits: crate::link::Limits) {
         let now = self.epoch.elapsed();
         let (Event::Accepted(id) | Event::Unheard(id)) = event else { return delivery.moving(now) };
+        if delivery.is_probing() {
+            info!("upstream {}: delivering again", self.settings.name);
+        }
         delivery.accepted(id, limits, now);
         let mut health = lock(&self.health);
         health.failing = false;

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use edge_state::Lane;
+
 use crate::batch::Shape;
 
 /// Why a connection ended or could not be made, in words for the operator.
@@ -64,6 +66,7 @@ pub(crate) struct Limits {
 
 pub(crate) struct Batch {
     pub id: u64,
+    pub lane: Lane,
     pub payload: Vec<u8>,
 }
 
@@ -90,6 +93,15 @@ pub(crate) trait Link {
 
     /// Cancel-safe.
     async fn next(&mut self) -> Result<Event, Failure>;
+
+    /// How often the link wants the gateway's status.
+    fn status_interval(&self) -> Option<Duration> {
+        None
+    }
+
+    fn send_status(&mut self, _status: Vec<u8>) -> Result<(), Failure> {
+        Ok(())
+    }
 
     /// Says goodbye, where the protocol has a word for it.
     async fn close(&mut self) {}

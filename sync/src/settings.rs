@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::compress::Compression;
+use crate::http::HttpTarget;
+use crate::kafka::KafkaTarget;
 use crate::mqtt::MqttTarget;
 use crate::retry::Retry;
 
@@ -11,6 +13,8 @@ use crate::retry::Retry;
 #[non_exhaustive]
 pub enum Target {
     Mqtt(Box<MqttTarget>),
+    Http(Box<HttpTarget>),
+    Kafka(Box<KafkaTarget>),
     File(PathBuf),
     Stdout,
 }
@@ -34,10 +38,12 @@ impl Settings {
         Settings {
             name: name.into(),
             max_delay: if target == Target::Stdout { Duration::ZERO } else { Duration::from_secs(1) },
-            target,
             compression: Compression::None,
-            max_message_bytes: 60 << 10,
-            max_in_flight: 16,
+            // A Kafka broker takes about 1 MB unless it is told otherwise.
+            max_message_bytes: if matches!(target, Target::Kafka(_)) { 512 << 10 } else { 60 << 10 },
+            // Requests side by side would arrive in any order.
+            max_in_flight: if matches!(target, Target::Http(_)) { 1 } else { 16 },
+            target,
             max_messages_per_second: None,
             ack_timeout: Duration::from_secs(30),
             retry: Retry::default(),

@@ -55,7 +55,7 @@ fn mismatch(error: rustls::Error) -> String {
 #[derive(Clone)]
 pub struct Tls<Config> {
     files: TlsFiles,
-    config: Arc<Config>,
+    pub(crate) config: Arc<Config>,
 }
 
 pub type ClientTls = Tls<ClientConfig>;
@@ -146,6 +146,7 @@ pub(crate) fn describe(error: &io::Error) -> String {
         CertificateError::ExpiredContext { time, not_after } => {
             format!("the certificate expired at {}, and this gateway's clock says {}", date(not_after), date(time))
         }
+        CertificateError::UnknownIssuer => format!("{error}; is the right authority in tls.ca_file?"),
         _ => error.to_string(),
     }
 }

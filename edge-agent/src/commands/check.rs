@@ -7,6 +7,8 @@ use bytesize::ByteSize;
 use edge_state::{DedupMode, WhenFull};
 
 use crate::cli::ConfigArgs;
+use crate::config::LookupConfig;
+use crate::rules::RuleConfig;
 
 pub fn run(args: &ConfigArgs) -> Result<()> {
     let config = args.load()?;
@@ -21,8 +23,23 @@ pub fn run(args: &ConfigArgs) -> Result<()> {
         DedupMode::Newest => writeln!(out, "dedup     newest only, for {horizon}")?,
         DedupMode::Off => writeln!(out, "dedup     off")?,
     }
+    for (name, rule) in &config.rules {
+        match rule {
+            RuleConfig::Drop { .. } => writeln!(out, "rule      {name}: drops")?,
+            RuleConfig::Alert { .. } => writeln!(out, "rule      {name}: alerts")?,
+            RuleConfig::Silence { silent_for, .. } => {
+                writeln!(out, "rule      {name}: alerts after {} of silence", humantime::format_duration(*silent_for))?
+            }
+        }
+    }
     let policy = if store.when_full == WhenFull::Block { "holds senders back" } else { "drops the oldest" };
     writeln!(out, "spool     {}, {policy} at {}", config.data_dir.display(), ByteSize(store.spool_max_bytes))?;
+    for (name, lookup) in &config.lookups {
+        match lookup {
+            LookupConfig::Csv(table) => writeln!(out, "look-up   {name}: csv, {} rows", table.rows())?,
+            LookupConfig::Http(service) => writeln!(out, "look-up   {name}: http {}", service.server.endpoint)?,
+        }
+    }
     for (name, upstream) in &config.upstreams {
         let sources = upstream
             .lane

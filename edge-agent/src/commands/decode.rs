@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::BytesMut;
-use edge_codec::{Conversation, Fault, Format, Framer, Heard, JsonWriter, Naming, Piece, parse_hex};
+use edge_codec::{Conversation, DocumentError, Fault, Format, Framer, Heard, JsonWriter, Naming, Piece, parse_hex};
+use edge_state::Subject;
 use tokio_util::codec::Decoder;
 
 use crate::cli::DecodeArgs;
 use crate::config::load_format;
+use crate::rules::{Expression, READING_VARIABLES, Scope};
 
 const MAX_HEX_BYTES: u64 = 256 << 20;
 const MAX_COMPLAINTS: u64 = 100;
@@ -30,6 +32,35 @@ struct Decoding<'a> {
     readings: u64,
     rejected: u64,
     suspects: Vec<Vec<u8>>,
+    trial: Option<Trial>,
+}
+
+/// A rule that is tried on each reading.
+struct Trial {
+    when: Expression,
+    scope: Scope,
+    matches: u64,
+    errors: u64,
+    first_error: Option<String>,
+}
+
+impl Trial {
+    fn new(text: &str) -> Result<Trial, DocumentError> {
+        let when =
+            Expression::compile(text, &READING_VARIABLES).map_err(|problem| DocumentError::new("--rule", problem))?;
+        Ok(Trial { when, scope: Scope::new(), matches: 0, errors: 0, first_error: None })
+    }
+
+    fn matches(&mut self, subject: &Subject) -> bool {
+        self.scope.set_reading(&self.when.variables, subject, &Default::default());
+        let holds = self.when.holds(&self.scope).unwrap_or_else(|reason| {
+            self.errors += 1;
+            self.first_error.get_or_insert_with(|| crate::log::printable(&reason.to_string()));
+            false
+        });
+        self.matches += u64::from(holds);
+        holds
+    }
 }
 
 pub fn run(args: &DecodeArgs) -> Result<()> {
@@ -59,6 +90,7 @@ pub fn run(args: &DecodeArgs) -> Result<()> {
         readings: 0,
         rejected: 0,
         suspects: Vec::new(),
+        trial: args.rule.as_deref().map(Trial::new).transpose()?,
     };
     let (mut framer, mut buffer, mut block) = (Framer::new(format.clone()), BytesMut::new(), vec![0; 64 << 10]);
     loop {
@@ -125,8 +157,12 @@ impl Decoding<'_> {
             let naming = Naming { prefix: "", fallback: self.conversation.login.as_deref().unwrap_or(&self.fallback) };
             for reading in frame.readings() {
                 reading.time().and(reading.device())?;
+                let subject = Subject::outside_store(reading, &self.args.source, naming, crate::clock::now_ns());
+                if self.trial.as_mut().is_some_and(|trial| !trial.matches(&subject)) {
+                    continue;
+                }
                 lines.push(b'{');
-                self.json.write(&mut lines, &reading, naming, crate::clock::now_ns());
+                self.json.write(&mut lines, &reading, naming, subject.arrival_ns);
                 lines.extend_from_slice(b"}\n");
             }
             Ok(frame.reading_count() as u64)
@@ -154,6 +190,12 @@ impl Decoding<'_> {
                 err,
                 "{frames} well-formed frames, {readings} readings, {ignored} frames with no reading, {rejected} rejections"
             )?;
+        }
+        if let Some(Trial { matches, errors, first_error, .. }) = &self.trial {
+            let unevaluated = first_error
+                .as_ref()
+                .map_or(String::new(), |why| format!("; it cannot be evaluated for {errors}: {why}"));
+            writeln!(err, "the rule matches {matches} of {readings} readings{unevaluated}")?;
         }
         if frames == 0 {
             let guesses = self.format.guess_checksums(&self.suspects);

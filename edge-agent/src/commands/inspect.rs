@@ -84,6 +84,7 @@ fn screen(status: &Status) -> Vec<String> {
     let mut rows = vec![row!["UPSTREAM", "TYPE", "STATE", "PER SEC", "DELIVERED", "DROPPED", "BACKLOG", "OLDEST"]];
     for (name, upstream) in &status.upstreams {
         let state = match (upstream.paused, upstream.connected) {
+            _ if upstream.r#type == "removed" => "-",
             (true, _) => "paused",
             (_, true) => "connected",
             _ => "down",
@@ -118,9 +119,27 @@ fn screen(status: &Status) -> Vec<String> {
         span(dedup.horizon_seconds)
     ));
     lines.push(format!("dead letters  {}", ByteSize(status.dead_letters.bytes)));
+    for (name, upstream) in status.upstreams.iter().filter(|(_, upstream)| upstream.unheard_batches > 0) {
+        lines.push(format!(
+            "unheard       {name}: the broker took {} batches with nobody subscribed",
+            upstream.unheard_batches
+        ));
+    }
+    for (name, rule) in &status.rules {
+        lines.push(format!(
+            "rule          {name}: {} matches, {} alerts, {} not evaluated",
+            rule.matches, rule.alerts, rule.errors
+        ));
+    }
+    for (name, lookup) in &status.lookups {
+        let problem = lookup.problem.as_ref().map_or(String::new(), |problem| format!("; failing: {problem}"));
+        lines.push(format!("look-up       {name}: {} devices{problem}", lookup.entries));
+    }
     let errors = status.sources.iter().map(|(name, source)| (name, &source.last_error));
     for (name, error) in errors.chain(status.upstreams.iter().map(|(name, upstream)| (name, &upstream.last_error))) {
-        if let Some(LastError { message, age_seconds: age @ ..RECENT_SECONDS }) = error {
+        if let Some(LastError { message, age_seconds: age @ ..RECENT_SECONDS }) = error
+            && !status.problems.iter().any(|problem| problem.ends_with(message))
+        {
             lines.push(format!("last error    {name}, {} ago: {message}", span(*age)));
         }
     }

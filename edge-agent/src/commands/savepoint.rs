@@ -84,7 +84,9 @@ pub fn restore(args: &ConfigArgs, dir: &Path) -> Result<()> {
     );
     let restored = edge_state::restore(dir, &args.data_dir()?, &mut |bytes| bar.inc(bytes));
     bar.finish_and_clear();
-    restored.context("nothing was restored")
+    restored.context("nothing was restored")?;
+    let advice = "start the agent with the same upstream names, since positions belong to names";
+    Ok(writeln!(io::stdout(), "restored into {}; {advice}", args.data_dir()?.display())?)
 }
 
 pub fn export(args: &ConfigArgs) -> Result<()> {

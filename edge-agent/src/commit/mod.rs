@@ -2,11 +2,12 @@
 
 mod thread;
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use edge_state::{CheckpointOutcome, Chunk, Ledger, Settings, Store, Vitals};
+use edge_state::{CheckpointOutcome, Chunk, Judge, Ledger, Settings, Store, Vitals};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 
 use crate::config::CommitTiming;
@@ -65,6 +66,8 @@ pub struct Committer {
 
 struct Shared {
     epoch: Instant,
+    /// Chunks that were submitted and have no receipt yet.
+    unconfirmed: AtomicU64,
     vitals: Mutex<Vitals>,
     /// Why senders are held back, if they are.
     obstacle: watch::Sender<Option<String>>,
@@ -75,6 +78,7 @@ impl Committer {
         let (requests, inbox) = mpsc::channel();
         let shared = Arc::new(Shared {
             epoch: Instant::now(),
+            unconfirmed: AtomicU64::new(0),
             vitals: Mutex::new(store.vitals()),
             obstacle: watch::Sender::new(None),
         });
@@ -111,7 +115,12 @@ impl Committer {
         }
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.shared.unconfirmed.load(SeqCst) == 0
+    }
+
     pub fn submit(&self, submission: Submission) {
+        self.shared.unconfirmed.fetch_add(1, SeqCst);
         let _ = self.requests.send(Request::Submit(Box::new(submission)));
     }
 
@@ -141,8 +150,19 @@ impl Committer {
         self.ask(|store, _| work(store)).blocking_recv().context("the agent is stopping")
     }
 
-    pub async fn configure(&self, settings: Settings, new_timing: CommitTiming) -> anyhow::Result<()> {
-        Ok(self.ask(move |store, timing| store.configure(settings).map(|()| *timing = new_timing)).await??)
+    pub async fn configure(
+        &self,
+        settings: Settings,
+        new_timing: CommitTiming,
+        judge: Option<Box<dyn Judge>>,
+    ) -> anyhow::Result<()> {
+        let configure = move |store: &mut Store, timing: &mut CommitTiming| {
+            store.configure(settings)?;
+            store.set_judge(judge);
+            *timing = new_timing;
+            Ok(())
+        };
+        self.ask(configure).await?
     }
 
     pub fn hurry(&self) {

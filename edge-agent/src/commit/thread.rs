@@ -14,6 +14,8 @@ use crate::sources::{Counts, SourceStats};
 
 /// While chunks keep coming, a sender waits this long for others to share its fsync.
 const MAX_GATHERING: Duration = Duration::from_millis(8);
+/// Rules recurse. Only what they use is ever touched.
+const STACK_BYTES: usize = 16 << 20;
 const RETRY: Duration = Duration::from_millis(500);
 /// Positions wait this long for a commit to carry them.
 const POSITIONS_DELAY: Duration = Duration::from_millis(1500);
@@ -73,7 +75,7 @@ pub(super) fn spawn(
     };
     let run = std::panic::AssertUnwindSafe(move || worker.run(&inbox));
     // A process without this thread would take connections and never confirm anything.
-    let thread = std::thread::Builder::new().name("commit".into());
+    let thread = std::thread::Builder::new().name("commit".into()).stack_size(STACK_BYTES);
     thread.spawn(move || std::panic::catch_unwind(run).unwrap_or_else(|_| std::process::exit(1))).map(drop)
 }
 
@@ -153,7 +155,11 @@ impl Worker {
         }
         let checkpoint_due = self.store.checkpoint_due_in() == Some(Duration::ZERO);
         let commit_due = self.commit_due(idle && !self.has_queued()).is_some_and(|due| due <= now);
-        if !self.commit_failed && (commit_due || checkpoint_due) && self.commit() && checkpoint_due {
+        if !self.commit_failed
+            && (commit_due || checkpoint_due || self.store.has_waiting_letters())
+            && self.commit()
+            && checkpoint_due
+        {
             self.start_checkpoint();
         }
         if !self.store.has_unsaved_positions() {
@@ -226,6 +232,7 @@ impl Worker {
         }
         // The counts come first: whoever has an ack may look at the metrics.
         self.admitted.iter().for_each(|admitted| admitted.stats.add(&admitted.counts));
+        self.shared.unconfirmed.fetch_sub(self.admitted.len() as u64, std::sync::atomic::Ordering::SeqCst);
         for Admitted { receipts, end_offset, .. } in self.admitted.drain(..) {
             receipts.send_modify(|receipt| *receipt = Receipt { chunks: receipt.chunks + 1, bytes: end_offset });
         }
@@ -252,11 +259,13 @@ impl Worker {
         while self.has_queued() && self.retry_at.is_none() {
             self.work(Instant::now(), false);
         }
-        let unconfirmed: u64 = self.queues.iter().flatten().map(|submission| submission.chunk.readings()).sum();
+        let committed = self.commit();
+        let queued = self.queues.iter().flatten().map(|submission| submission.chunk.readings());
+        let unconfirmed: u64 = queued.chain(self.admitted.iter().map(|admitted| admitted.counts.accepted)).sum();
         if unconfirmed > 0 {
             warn!("stopping with {unconfirmed} readings that found no room; they were never acknowledged");
         }
-        if !self.commit() {
+        if !committed {
             return;
         }
         if let Err(error) = survive(self.store.close()) {

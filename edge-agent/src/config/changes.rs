@@ -12,6 +12,8 @@ pub fn changes(old: &Config, new: &Config) -> Result<Vec<String>> {
     ensure!(old.store.gateway == new.store.gateway, "gateway_id has changed, and that needs a restart");
     let mut changes = named_changes("source", &old.sources, &new.sources);
     changes.extend(named_changes("upstream", &old.upstreams, &new.upstreams));
+    changes.extend(named_changes("rule", &old.rules, &new.rules));
+    changes.extend(named_changes("look-up", &old.lookups, &new.lookups));
     let dedup = |config: &Config| {
         (config.store.dedup_mode, config.store.horizon, config.store.dedup_max_bytes, config.store.max_devices)
     };

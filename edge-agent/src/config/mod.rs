@@ -3,6 +3,7 @@
 mod changes;
 mod conflicts;
 mod remote;
+mod rules;
 mod sources;
 mod upstreams;
 mod values;
@@ -16,16 +17,20 @@ use edge_codec::Node;
 use edge_state::{DedupMode, Settings, WhenFull};
 
 pub use self::changes::changes;
+pub use self::rules::LookupConfig;
 pub use self::sources::{Input, Mqtt, Serial, SourceConfig, Tcp, TcpClient, Udp};
 pub use self::upstreams::UpstreamConfig;
 pub use self::values::load_format;
 use self::values::{DAY, Files, HOUR, MILLISECOND, Result, SECOND, check_name, duration, size, update};
 use crate::cli::ConfigArgs;
+use crate::rules::RuleConfig;
 
 const DEFAULT_PATH: &str = "/etc/edge-agent/config.toml";
 const DEFAULT_DATA_DIR: &str = "/var/lib/edge-agent";
 const MAX_SOURCES: usize = 1000;
 const MAX_UPSTREAMS: usize = 32;
+const MAX_RULES: usize = 64;
+const MAX_LOOKUPS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CommitTiming {
@@ -42,6 +47,8 @@ pub struct Config {
     pub timing: CommitTiming,
     pub sources: BTreeMap<String, SourceConfig>,
     pub upstreams: BTreeMap<String, UpstreamConfig>,
+    pub rules: BTreeMap<String, RuleConfig>,
+    pub lookups: BTreeMap<String, LookupConfig>,
     /// The config and all that it names.
     pub files: Vec<PathBuf>,
 }
@@ -110,6 +117,8 @@ impl Config {
             "dead_letters",
             "sources",
             "upstreams",
+            "rules",
+            "lookups",
         ])?;
         let (mut store, timing) = parse_storage(root)?;
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -126,6 +135,14 @@ impl Config {
             return Err(root.error("there must be at least one table [upstreams.NAME]"));
         }
         store.upstreams = upstreams.values().map(|upstream| upstream.lane.clone()).collect();
+        store.sources = sources.keys().cloned().collect();
+        let (mut rules, mut lookups) = (BTreeMap::new(), BTreeMap::new());
+        for (name, table) in named(root, "rules", MAX_RULES)? {
+            rules.insert(name.clone(), rules::rule(table)?);
+        }
+        for (name, table) in named(root, "lookups", MAX_LOOKUPS)? {
+            lookups.insert(name.clone(), rules::lookup(name, table, files)?);
+        }
         store.formats = files.formats.clone();
         let metrics = |table: &Node| {
             table.allow(&["listen"])?;
@@ -139,6 +156,8 @@ impl Config {
             timing,
             sources,
             upstreams,
+            rules,
+            lookups,
             files: files.read.clone(),
         };
         conflicts::check(&config, root).map(|()| config)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use edge_codec::Node;
-use edge_sync::{Broker, ClientTls, Endpoint, Protocol};
+use edge_sync::{Broker, ClientTls, Endpoint, Protocol, Secret, Server};
 use url::{Host, Url};
 
 use super::values::{Files, Result, SECOND, duration, short_text};
@@ -61,6 +61,24 @@ pub fn broker(table: &Node, files: &mut Files, default_client_id: String) -> Res
         password: table.optional("password_file", |n| files.secret(n))?,
         keep_alive: table.optional("keep_alive", duration(SECOND, Duration::from_hours(18)))?.unwrap_or(30 * SECOND),
     })
+}
+
+/// Reads `url`, `tls` and `headers`, and gives the server and the URL's path and query.
+pub fn http_server(table: &Node, files: &mut Files) -> Result<(Server, Secret)> {
+    let (endpoint, url) = endpoint(table, files, [("http", 80), ("https", 443)])?;
+    let mut server = Server::new(endpoint).map_err(|problem| table.error(problem))?;
+    for (name, node) in table.optional("headers", Node::entries)?.unwrap_or_default() {
+        let value = match node.entries() {
+            Ok(_) => {
+                node.allow(&["file", "prefix"])?;
+                node.optional("prefix", Node::text)?.unwrap_or_default().to_owned()
+                    + &files.secret(node.require("file")?)?.0
+            }
+            Err(_) => node.text()?.into(),
+        };
+        server.set_header(name, &Secret(value)).map_err(|problem| node.error(problem))?;
+    }
+    Ok((server, Secret(url[url::Position::BeforePath..url::Position::AfterQuery].into())))
 }
 
 /// `host:port`, where the host is a name or an address.

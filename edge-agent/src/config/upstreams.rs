@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use edge_codec::Node;
 use edge_state::Upstream;
-use edge_sync::{Broker, Compression, MqttTarget, Settings, Target};
+use edge_sync::{Broker, Compression, HttpTarget, KafkaTarget, MqttTarget, Sasl, Settings, StatusTopic, Target};
 
 use super::SourceConfig;
-use super::remote::{BROKER_KEYS, broker};
-use super::values::{DAY, Files, HOUR, MILLISECOND, Result, duration, list, retry, size, update};
+use super::remote::{BROKER_KEYS, broker, client_tls, host_and_port, http_server};
+use super::values::{DAY, Files, HOUR, MILLISECOND, Result, duration, list, retry, short_text, size, update};
 
 const COMMON_KEYS: [&str; 5] = ["type", "sources", "required", "max_delay", "retry"];
 const NETWORK_KEYS: [&str; 5] =
@@ -33,7 +33,7 @@ struct Reading<'a> {
 
 type Parser = fn(&mut Reading) -> Result<(Target, String)>;
 
-const TYPES: [(&str, Parser); 2] = [("mqtt", mqtt), ("file", file)];
+const TYPES: [(&str, Parser); 4] = [("mqtt", mqtt), ("http", http), ("kafka", kafka), ("file", file)];
 
 pub fn parse(
     name: &str,
@@ -70,11 +70,31 @@ pub fn parse(
 
 fn mqtt(reading: &mut Reading) -> Result<(Target, String)> {
     let Reading { table, name, gateway, .. } = *reading;
-    table.allow(&[&COMMON_KEYS[..], &NETWORK_KEYS, &BROKER_KEYS, &["topic"]].concat())?;
+    table.allow(
+        &[
+            &COMMON_KEYS[..],
+            &NETWORK_KEYS,
+            &BROKER_KEYS,
+            &["topic", "alert_topic", "status_topic", "status_interval", "status_retain"],
+        ]
+        .concat(),
+    )?;
     let broker = broker(table, reading.files, format!("edge-{gateway}-{name}"))?;
+    let alert_topic = topic(table, "alert_topic", "edge/{gateway}/alerts", gateway)?;
+    let status = match table.get("status_topic").or(table.get("status_interval")).or(table.get("status_retain")) {
+        None => None,
+        Some(_) => Some(StatusTopic {
+            topic: topic(table, "status_topic", table.require("status_topic")?.text()?, gateway)?,
+            interval: table
+                .optional("status_interval", duration(100 * MILLISECOND, DAY))?
+                .unwrap_or(Duration::from_secs(60)),
+            retain: table.optional("status_retain", Node::boolean)?.unwrap_or(true),
+            offline: serde_json::json!({ "gateway": gateway, "online": false }).to_string().into_bytes(),
+        }),
+    };
     let topic = topic(table, "topic", "edge/{gateway}/readings", gateway)?;
     let address = format!("{} {topic}", broker.endpoint);
-    Ok((Target::Mqtt(Box::new(MqttTarget { broker, topic })), address))
+    Ok((Target::Mqtt(Box::new(MqttTarget { broker, topic, alert_topic, status })), address))
 }
 
 fn topic(table: &Node, key: &str, default: &str, gateway: &str) -> Result<String> {
@@ -90,6 +110,50 @@ fn topic(table: &Node, key: &str, default: &str, gateway: &str) -> Result<String
     Some(pattern.replace("{gateway}", gateway))
         .filter(|topic| Broker::is_topic(topic))
         .ok_or_else(|| node.expected("a topic of 1 to 1024 bytes without + or #"))
+}
+
+fn http(reading: &mut Reading) -> Result<(Target, String)> {
+    reading.table.allow(&[&COMMON_KEYS[..], &NETWORK_KEYS, &["url", "headers", "tls"]].concat())?;
+    let (server, path) = http_server(reading.table, reading.files)?;
+    // The path may hold a token.
+    let address = server.endpoint.to_string();
+    Ok((Target::Http(Box::new(HttpTarget { server, path })), address))
+}
+
+fn kafka(reading: &mut Reading) -> Result<(Target, String)> {
+    let Reading { table, name, gateway, .. } = *reading;
+    let own = ["brokers", "topic", "alert_topic", "client_id", "tls", "username", "password_file", "sasl"];
+    let network = NETWORK_KEYS.into_iter().filter(|key| *key != "max_in_flight");
+    table.allow(&COMMON_KEYS.into_iter().chain(network).chain(own).collect::<Vec<_>>())?;
+    let topic_name = |node: &Node| match node.text()? {
+        text if (1..=240).contains(&text.len())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) =>
+        {
+            Ok(text.to_string())
+        }
+        _ => Err(node.expected("a topic name of up to 240 letters, digits, dots, dashes and underscores")),
+    };
+    let mechanisms =
+        [("plain", Sasl::Plain), ("scram-sha-256", Sasl::ScramSha256), ("scram-sha-512", Sasl::ScramSha512)];
+    let login = match table.get("username").or(table.get("password_file")).or(table.get("sasl")) {
+        None => None,
+        Some(_) => Some((
+            table.optional("sasl", |n| n.choice(&mechanisms))?.unwrap_or(Sasl::Plain),
+            short_text(table.require("username")?)?,
+            reading.files.secret(table.require("password_file")?)?,
+        )),
+    };
+    let topic = topic_name(table.require("topic")?)?;
+    let target = KafkaTarget {
+        brokers: list(table.require("brokers")?, 100, |n| Ok(host_and_port(n)?.to_string()))?,
+        alert_topic: table.optional("alert_topic", topic_name)?.unwrap_or(format!("{topic}-alerts")),
+        topic,
+        client_id: table.optional("client_id", short_text)?.unwrap_or(format!("edge-{gateway}-{name}")),
+        tls: table.optional("tls", |_| client_tls(table, reading.files))?,
+        login,
+    };
+    let address = format!("{} {}", target.brokers.join(","), target.topic);
+    Ok((Target::Kafka(Box::new(target)), address))
 }
 
 fn file(reading: &mut Reading) -> Result<(Target, String)> {

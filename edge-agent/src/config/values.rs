@@ -88,17 +88,20 @@ pub fn list<T>(node: &Node, max: usize, read: impl FnMut(&Node) -> Result<T>) ->
     node.items().iter().map(read).collect()
 }
 
-/// A whole file as UTF-8 text, without a byte-order mark.
-pub fn read_text(path: &Path, max_bytes: u64) -> std::io::Result<String> {
-    let mut text = String::new();
-    if std::fs::File::open(path)?.take(max_bytes + 1).read_to_string(&mut text)? as u64 > max_bytes {
+pub fn read_bytes(path: &Path, max_bytes: u64) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if std::fs::File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
         return Err(std::io::Error::other(format!("the file is larger than {}", ByteSize(max_bytes))));
     }
-    Ok(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))
+    Ok(bytes)
 }
 
+/// A whole file as UTF-8 text, without a byte-order mark.
 pub fn read_document(path: &Path) -> Result<String> {
-    read_text(path, MAX_FILE_BYTES).map_err(|error| DocumentError::new(path.display(), error))
+    let bytes = read_bytes(path, MAX_FILE_BYTES).map_err(|error| DocumentError::new(path.display(), error))?;
+    let text = String::from_utf8(bytes)
+        .map_err(|error| DocumentError::new(path.display(), format_args!("save this file as UTF-8 ({error})")))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
 }
 
 fn is_format_path(name: &str) -> bool {
@@ -146,14 +149,13 @@ impl Files {
             .into())
     }
 
-    pub fn text(&mut self, node: &Node) -> Result<String> {
-        self.text_up_to(node, MAX_FILE_BYTES)
+    /// The path of a file that is about to be read.
+    pub fn noted_path(&mut self, node: &Node) -> Result<PathBuf> {
+        self.path(node).inspect(|path| self.read.push(path.clone()))
     }
 
-    pub fn text_up_to(&mut self, node: &Node, max_bytes: u64) -> Result<String> {
-        let path = self.path(node)?;
-        self.read.push(path.clone());
-        read_text(&path, max_bytes).map_err(|error| node.error(format_args!("{}: {error}", path.display())))
+    fn text(&mut self, node: &Node) -> Result<String> {
+        read_document(&self.noted_path(node)?).map_err(|error| node.error(error))
     }
 
     pub fn secret(&mut self, node: &Node) -> Result<Secret> {

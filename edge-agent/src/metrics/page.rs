@@ -34,6 +34,7 @@ pub fn render(board: &Board) -> String {
     metrics::with_local_recorder(&recorder, || {
         sources(&status);
         upstreams(&status);
+        rules_and_lookups(&status);
         storage(&status);
         process(board);
     });
@@ -95,6 +96,8 @@ fn upstreams(status: &Status) {
                 *dropped,
             );
         }
+        count("edge_alerts_delivered_total", "Alerts that the upstream has accepted.", of, upstream.alerts_delivered);
+        count("edge_alerts_dropped_total", "Alerts that were given up.", of, upstream.alerts_dropped);
         if upstream.r#type == "removed" {
             continue;
         }
@@ -118,7 +121,29 @@ fn upstreams(status: &Status) {
             of,
             upstream.backlog_age_seconds,
         );
+        measure(
+            "edge_backlog_alerts",
+            "Alerts raised, and neither delivered nor dropped.",
+            of,
+            upstream.alerts_backlog as f64,
+        );
         measure("edge_upstream_connected", "1 while connected.", of, upstream.connected.into());
+    }
+}
+
+fn rules_and_lookups(status: &Status) {
+    for (name, rule) in &status.rules {
+        let of = &[("rule", name.as_str())];
+        count("edge_rule_matches_total", "Readings, or silent devices, that the rule matched.", of, rule.matches);
+        count("edge_rule_alerts_total", "Alerts that it raised.", of, rule.alerts);
+        count("edge_rule_errors_total", "Readings for which it could not be evaluated.", of, rule.errors);
+    }
+    for (name, lookup) in &status.lookups {
+        let of = &[("lookup", name.as_str())];
+        count("edge_lookup_answers_total", "Requests that got tags or a 404.", of, lookup.answers);
+        count("edge_lookup_errors_total", "Requests that failed.", of, lookup.errors);
+        measure("edge_lookup_entries", "Rows of the table, or devices in the cache.", of, lookup.entries as f64);
+        measure("edge_lookup_failing", "1 while the service is failing.", of, lookup.problem.is_some().into());
     }
 }
 

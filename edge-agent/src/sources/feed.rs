@@ -138,6 +138,7 @@ impl<'a> Feed<'a> {
     pub fn send(&mut self, chunk: Chunk, room: Room, urgent: bool) {
         if let Some(partition) = &self.partition {
             partition.heard(chunk.newest_time());
+            partition.has_readings.fetch_or(chunk.readings() > 0, std::sync::atomic::Ordering::Relaxed);
             if let (false, Some(fault)) = (self.warned, chunk.faults().next()) {
                 self.warned = true;
                 let (source, origin) = (&self.context.source.name, chunk.partition());
@@ -169,7 +170,8 @@ impl<'a> Feed<'a> {
         let Some(room) = room else {
             let reason = if paused { "it is paused" } else { "nothing can be written" };
             warn!("source {}: discarding readings, since {reason}", self.context.source.name);
-            self.context.stats.add(&Counts { discarded: chunk.readings(), ..Counts::default() });
+            let (discarded, ignored) = (chunk.readings() + chunk.faults().count() as u64, chunk.ignored());
+            self.context.stats.add(&Counts { discarded, ignored, ..Counts::default() });
             return false;
         };
         self.send(chunk, room, urgent);

@@ -16,8 +16,23 @@ use crate::clock;
 
 /// Device and inode.
 pub type FileKey = (u64, u64);
-/// The files that match now.
-pub type Scan = HashSet<FileKey>;
+/// Size and change time, which also shows a rewrite to the same size.
+pub type Version = (u64, i64, i64);
+
+#[derive(Default)]
+pub struct Scan {
+    /// The files that match now.
+    pub present: HashSet<FileKey>,
+    /// They are too many to be held open.
+    pub crowded: bool,
+}
+
+pub struct Ended {
+    pub key: FileKey,
+    pub mark: FileMark,
+    /// The file as it was before it was last read. `None` after an error.
+    pub read: Option<Version>,
+}
 
 const READ_BYTES: usize = 60 << 10;
 /// How many bytes at the file's start, and before the position, must be unchanged for it to be the same file.
@@ -26,6 +41,10 @@ const PROBE_BYTES: u64 = 256;
 const LINGER: Duration = Duration::from_secs(5);
 /// Bounds the memory of many files that all have something to read.
 static READS: Semaphore = Semaphore::const_new(32);
+
+pub fn version(metadata: &Metadata) -> Version {
+    (metadata.len(), metadata.ctime(), metadata.ctime_nsec())
+}
 
 pub fn created_ns(metadata: &Metadata) -> Option<u64> {
     Some(metadata.created().ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos() as u64)
@@ -47,7 +66,8 @@ impl Window {
             file.take(size).read_to_end(&mut bytes).map(|_| bytes)
         };
         let start = offset.saturating_sub(PROBE_BYTES);
-        Ok(Window { head: part(0, PROBE_BYTES)?, start, bytes: part(start, offset - start + size as u64)? })
+        // The head comes last, so that it is never the shorter of the two while a small file grows.
+        Ok(Window { start, bytes: part(start, offset - start + size as u64)?, head: part(0, PROBE_BYTES)? })
     }
 
     fn checksums(&self, offset: u64) -> Option<(u32, u32)> {
@@ -65,6 +85,8 @@ pub struct Follower<'a> {
     mark: FileMark,
     cutter: Cutter,
     feed: Feed<'a>,
+    /// Other files wait for this one to be closed.
+    hurried: bool,
 }
 
 impl<'a> Follower<'a> {
@@ -88,27 +110,33 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Without `scans` it ends at the file's end. Returns the last mark, and whether all went well.
+    /// Without `scans` it ends at the file's end.
     pub async fn run(
         context: Arc<Context>,
         file: File,
         key: FileKey,
         mark: FileMark,
         scans: Option<watch::Receiver<Scan>>,
-    ) -> (FileKey, FileMark, bool) {
+    ) -> Ended {
         context.stats.update(|figures| figures.file_bytes.0 += mark.offset);
         let feed = Feed::new(&context, Some(context.stats.open_partition()));
-        let mut follower =
-            Follower { cutter: Follower::cutter(&context, &mark), context: &context, file: Arc::new(file), mark, feed };
+        let mut follower = Follower {
+            cutter: Follower::cutter(&context, &mark),
+            context: &context,
+            file: Arc::new(file),
+            mark,
+            feed,
+            hurried: false,
+        };
         let outcome = match scans {
             Some(scans) => follower.follow(key, scans).await,
-            None => follower.read_to_end(true).await,
+            None => follower.read_to_end(true).await.map(|()| Version::default()),
         };
         follower.feed.committed(follower.feed.submitted).await;
         if let Err(error) = &outcome {
             context.stats.failed(&mut None, format_args!("{}: {error}", follower.mark.path));
         }
-        (key, follower.mark, outcome.is_ok())
+        Ended { key, mark: follower.mark, read: outcome.ok() }
     }
 
     fn cutter(context: &Context, mark: &FileMark) -> Cutter {
@@ -119,24 +147,27 @@ impl<'a> Follower<'a> {
         cutter
     }
 
-    async fn follow(&mut self, key: FileKey, mut scans: watch::Receiver<Scan>) -> io::Result<()> {
+    async fn follow(&mut self, key: FileKey, mut scans: watch::Receiver<Scan>) -> io::Result<Version> {
         let (mut seen, mut alive) = (None, Instant::now());
         loop {
             let metadata = self.file.metadata()?;
-            // The change time also shows a rewrite to the same size.
-            let state = Some((metadata.len(), metadata.ctime(), metadata.ctime_nsec()));
-            let changed = std::mem::replace(&mut seen, state) != state;
+            let now = version(&metadata);
+            self.hurried = scans.borrow().crowded;
+            let changed = seen.replace(now) != Some(now);
             if changed || (!self.cutter.buffer.is_empty() && self.cutter.give_up_if_stalled()) {
                 self.read_to_end(false).await?;
             }
-            if changed || scans.borrow_and_update().contains(&key) {
+            if self.hurried {
+                return Ok(now);
+            }
+            if changed || scans.borrow_and_update().present.contains(&key) {
                 alive = Instant::now();
             } else if alive.elapsed() >= LINGER {
                 self.mark.gone = metadata.nlink() == 0;
-                return self.read_to_end(true).await;
+                return self.read_to_end(true).await.map(|()| now);
             }
             if self.context.unless_stopped(scans.changed()).await.is_none() {
-                return Ok(());
+                return Ok(now);
             }
         }
     }
@@ -165,7 +196,7 @@ impl<'a> Follower<'a> {
             let count = chunks.len();
             for (number, chunk) in (1..).zip(chunks) {
                 let crcs = window.checksums(chunk.end_offset).unwrap_or_default();
-                self.submit(chunk, crcs, number == count, last || !at_end || count > 1, at_end).await;
+                self.submit(chunk, crcs, number == count, last || self.hurried || !at_end || count > 1, at_end).await;
             }
             if at_end {
                 // A file that is at its end should hold no large buffer.

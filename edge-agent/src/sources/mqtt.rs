@@ -117,9 +117,6 @@ impl<'a> Reader<'a> {
         if !message.cut_short {
             return packets.cut(origin, &message.topic, &message.payload).await;
         }
-        self.context
-            .stats
-            .failed(&mut None, format_args!("a message on {} is too large; its start is a dead letter", message.topic));
         let mut intake = Intake::new(origin, 0, None);
         let rejected =
             Rejected { bytes: message.payload.clone(), fault: Fault::TooLarge, continued: false, unfinished: false };

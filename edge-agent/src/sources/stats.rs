@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ pub struct Counts {
     pub duplicates: u64,
     pub ignored: u64,
     pub rejected: BTreeMap<Fault, u64>,
-    /// Readings from senders that cannot be held back.
+    /// Readings and rejected frames from senders that cannot be held back.
     pub discarded: u64,
 }
 
@@ -109,7 +110,7 @@ impl SourceStats {
         inner.next_id += 1;
         let id = inner.next_id;
         inner.partitions.insert(id, Open { heard: Instant::now(), newest_ns: None, evict: Some(evict.clone()) });
-        Partition { stats: self.clone(), id, evict }
+        Partition { stats: self.clone(), id, evict, has_readings: Arc::default() }
     }
 
     /// Tells the partition that has been silent longest to close.
@@ -125,6 +126,7 @@ pub struct Partition {
     stats: Arc<SourceStats>,
     id: u64,
     pub evict: Arc<Notify>,
+    pub has_readings: Arc<AtomicBool>,
 }
 
 impl Partition {

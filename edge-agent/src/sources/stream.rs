@@ -138,6 +138,12 @@ impl Reader<'_> {
         let outcome = loop {
             let held = orders.borrow_and_update().paused && !self.manner.lossy;
             if orders.borrow().stop {
+                if held && !self.manner.ack {
+                    tracing::warn!(
+                        "source {}: closing a paused connection; what it has sent since is not read",
+                        self.context.source.name
+                    );
+                }
                 break if held || self.manner.ack { Ok(()) } else { self.read_what_has_come(&mut input).await };
             }
             let ticking = !self.cutter.buffer.is_empty() || self.large.is_some();
@@ -151,7 +157,10 @@ impl Reader<'_> {
                     heard = Instant::now();
                     self.cutter.restart_timer();
                 }
-                () = evict.notified() => break Err(io::Error::other("closed to make room for a new connection")),
+                () = evict.notified() => {
+                    let read = if held || self.manner.ack { Ok(()) } else { self.read_what_has_come(&mut input).await };
+                    break read.and(Err(io::Error::other("closed to make room for a new connection")));
+                }
                 count = self.read(&mut input), if !held => {
                     match count {
                         Ok(1..) => self.pass_on(false).await,

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use edge_sync::Backoff;
@@ -35,10 +36,12 @@ async fn redial(context: Arc<Context>, config: Arc<TcpClient>, endpoint: String)
                 info!("source {}: connected to {endpoint}", context.source.name);
                 let (manner, began) =
                     (Manner { idle_timeout: config.idle_timeout, ..Manner::default() }, Instant::now());
-                let outcome = serve(socket, &context, context.stats.open_partition(), &endpoint, manner).await;
-                if began.elapsed() >= STABLE {
+                let partition = context.stats.open_partition();
+                let heard = partition.has_readings.clone();
+                let outcome = serve(socket, &context, partition, &endpoint, manner).await;
+                // Some devices send one reading and hang up.
+                if began.elapsed() >= STABLE || heard.load(Relaxed) {
                     backoff.reset();
-                    last_error = None;
                 }
                 outcome.and_then(|()| Err(io::Error::other("closed by the other end")))
             }

@@ -43,6 +43,8 @@ pub struct KnownDevice {
     pub newest_ns: i64,
     /// Running time since it was last heard.
     pub silent_ms: u64,
+    /// The running time at which that was.
+    pub heard_ms: u64,
 }
 
 pub struct DeviceList {
@@ -63,6 +65,7 @@ impl DeviceList {
         self.entries.chunk_by(move |a, b| id(a) == id(b)).map(move |series| KnownDevice {
             id: id(&series[0]).0.map_or_else(|| { series[0].series.id }.to_string(), |name| name.to_string()),
             newest_ns: series.iter().map(|entry| entry.newest).max().unwrap_or(0),
+            heard_ms: series.iter().map(Entry::heard_ms).max().unwrap_or(0),
             silent_ms: now_ms.saturating_sub(series.iter().map(Entry::heard_ms).max().unwrap_or(0)),
         })
     }
@@ -191,6 +194,10 @@ impl Devices {
             });
         }
         self.count = self.shards.iter().map(|shard| shard.used).sum();
+    }
+
+    pub fn any_last_heard(&self, between_ms: std::ops::RangeInclusive<u64>) -> bool {
+        self.entries().any(|entry| between_ms.contains(&entry.heard_ms()))
     }
 
     pub fn list(&self, now_ms: u64) -> DeviceList {

@@ -119,7 +119,8 @@ impl Sealed {
             let end = self.index.get(number + 1).map_or(self.index_offset, |next| next.offset.into());
             self.cache.resize(end.saturating_sub(offset.into()).min(MAX_BLOCK_BYTES) as usize, 0);
             let read = (0..3).any(|_| self.file.read_at(&mut self.cache, offset.into()).is_ok());
-            let intact = |(block, crc): (&[u8], &[u8; 4])| record::agree(u32::from_le_bytes(*crc), block_crc(block, offset));
+            let intact =
+                |(block, crc): (&[u8], &[u8; 4])| record::agree(u32::from_le_bytes(*crc), block_crc(block, offset));
             if !read || !self.cache.split_last_chunk().is_some_and(intact) {
                 warn!("{}: damaged at byte {offset}; some repeats may not be recognised", self.name.text());
                 self.cache.clear();

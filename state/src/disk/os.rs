@@ -59,7 +59,7 @@ impl Disk for OsDisk {
 }
 
 /// What root makes in the service's folder must stay the service's. For other users this fails, and need not work.
-fn hand_to_folder_owner(path: &Path) {
+pub(crate) fn hand_to_folder_owner(path: &Path) {
     let (Some(Ok(folder)), Ok(made)) = (path.parent().map(fs::metadata), fs::symlink_metadata(path)) else { return };
     if made.uid() != folder.uid() {
         let _ = lchown(path, Some(folder.uid()), Some(folder.gid()));

@@ -75,7 +75,10 @@ impl Machine {
         if self.crashed {
             return Err(io::Error::other("crashed"));
         }
-        faults.iter().find(|(chance, _)| self.random.f64() < *chance).map_or(Ok(()), |(_, code)| Err(io::Error::from_raw_os_error(*code)))
+        faults
+            .iter()
+            .find(|(chance, _)| self.random.f64() < *chance)
+            .map_or(Ok(()), |(_, code)| Err(io::Error::from_raw_os_error(*code)))
     }
 
     fn write_step(&mut self) -> io::Result<()> {
@@ -105,7 +108,16 @@ impl SimulatedDisk {
     pub fn new(seed: u64) -> SimulatedDisk {
         let (faults, inodes, names, stored_names, unsynced) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        SimulatedDisk(Arc::new(Mutex::new(Machine { random, faults, inodes, names, stored_names, unsynced, crashed: false, read_errors: 0 })))
+        SimulatedDisk(Arc::new(Mutex::new(Machine {
+            random,
+            faults,
+            inodes,
+            names,
+            stored_names,
+            unsynced,
+            crashed: false,
+            read_errors: 0,
+        })))
     }
 
     fn machine(&self) -> MutexGuard<'_, Machine> {
@@ -127,7 +139,8 @@ impl SimulatedDisk {
     /// The sizes of the files with this extension.
     pub fn sizes(&self, extension: &str) -> Vec<u64> {
         let machine = self.machine();
-        let matching = machine.names.iter().filter(|(path, _)| path.extension().is_some_and(|found| found == extension));
+        let matching =
+            machine.names.iter().filter(|(path, _)| path.extension().is_some_and(|found| found == extension));
         matching.map(|(_, &inode)| machine.inodes[inode].cached.len() as u64).collect()
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::dedup::Amnesia;
 use crate::letters::LetterId;
 use crate::position::{Cursor, FileMark, StreamId, Tally};
-use crate::settings::{DedupAlso, Upstream};
+use crate::settings::{DedupAlso, Lane, Upstream};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Entry<'a> {
@@ -49,8 +49,9 @@ pub(crate) struct Summary {
 impl Summary {
     pub fn apply(&mut self, readings: &Readings) {
         self.running_ms = self.running_ms.max(readings.accepted_ms);
-        let end = readings.tally_before.saturating_add(readings.count.into());
-        self.tally.set(&readings.source, end.max(self.tally.of(&readings.source)));
+        for (key, end) in readings.tallies_after() {
+            self.tally.set(&key, end.max(self.tally.of(&key)));
+        }
         match &readings.file_mark {
             Some(mark) if mark.gone => drop(self.file_marks.remove(&(readings.source.clone(), mark.id))),
             Some(mark) => drop(self.file_marks.insert((readings.source.clone(), mark.id), mark.clone())),
@@ -70,6 +71,8 @@ pub(crate) struct Readings {
     /// The source's readings before this record, and in it.
     pub tally_before: u64,
     pub count: u32,
+    /// The source's alerts before this record.
+    pub alerts_before: u64,
     pub format: FormatId,
     pub device_prefix: String,
     /// For frames that carry no id, and no time.
@@ -78,12 +81,32 @@ pub(crate) struct Readings {
     pub dedup_also: Vec<DedupAlso>,
     /// Samples in these frames that were repeats, by ascending index.
     pub repeats: Vec<u32>,
+    /// Samples that a rule dropped. They have a `seq`, but are not in `count`.
+    pub withheld: Vec<u32>,
+    /// Samples that raised an alert, each with its rule's place in `rules`.
+    pub alerts: Vec<(u32, u8)>,
+    pub rules: Vec<String>,
     /// Both take effect exactly if these readings do.
     pub file_mark: Option<FileMark>,
     pub retires: Vec<LetterId>,
 }
 
 impl Readings {
+    /// How many the source had in this lane before this record, and how many it has in it.
+    pub fn extent(&self, lane: Lane) -> (u64, u32) {
+        match lane {
+            Lane::Readings => (self.tally_before, self.count),
+            Lane::Alerts => (self.alerts_before, self.alerts.len() as u32),
+        }
+    }
+
+    /// The source's keys in a tally, and their counts after this record. A source with no alerts has no key for them.
+    pub fn tallies_after(&self) -> impl Iterator<Item = (String, u64)> {
+        let ends = [Lane::Readings, Lane::Alerts]
+            .map(|lane| (lane, self.extent(lane).0.saturating_add(self.extent(lane).1.into())));
+        ends.into_iter().filter(|(_, end)| *end > 0).map(|(lane, end)| (lane.key(&self.source), end))
+    }
+
     pub fn naming(&self) -> edge_codec::Naming<'_> {
         edge_codec::Naming { prefix: &self.device_prefix, fallback: self.fallback_device.as_deref().unwrap_or("") }
     }

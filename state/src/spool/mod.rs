@@ -3,4 +3,5 @@
 pub(crate) mod entry;
 pub(crate) mod pending;
 pub(crate) mod reader;
+pub(crate) mod stored;
 pub(crate) mod writer;

@@ -2,87 +2,20 @@
 
 use std::sync::Arc;
 
-use edge_codec::{Device, Fault, Format, FormatId, Frame, Naming, Reading};
+use edge_codec::{Format, FormatId};
 use tracing::warn;
 
-use super::entry::{Entry, Readings};
+use super::entry::Entry;
+use super::stored::{Current, Stored};
 use crate::error::Result;
 use crate::folder::{Folder, Kind};
 use crate::ledger::{Ledger, Progress};
-use crate::letters::{Letter, LetterId};
-use crate::position::{Cursor, Location, Place, StreamId};
+use crate::position::{Cursor, Location};
 use crate::record::Scanner;
-use crate::settings::Upstream;
+use crate::settings::{Lane, Upstream};
 
 /// A card that falters for a moment must not cost the backlog. Callers wait between these attempts.
 const READ_ATTEMPTS: u32 = 6;
-
-/// A reading as the spool holds it.
-pub struct Stored<'a> {
-    pub seq: u64,
-    pub reading: Reading<'a>,
-    head: &'a Readings,
-    frame: Frame<'a>,
-    place: Place,
-}
-
-impl Stored<'_> {
-    pub fn gateway(&self) -> &str {
-        &self.head.gateway
-    }
-
-    pub fn stream(&self) -> StreamId {
-        self.head.stream
-    }
-
-    pub fn source(&self) -> &str {
-        &self.head.source
-    }
-
-    /// The id as it goes upstream.
-    pub fn device(&self) -> String {
-        let Naming { prefix, fallback } = self.naming();
-        format!("{prefix}{}", self.reading.device().ok().flatten().unwrap_or(Device::Text(fallback.into())))
-    }
-
-    pub fn naming(&self) -> Naming<'_> {
-        self.head.naming()
-    }
-
-    /// Known only if the reading has no time of its own.
-    pub fn arrival_ns(&self) -> i64 {
-        self.head.arrival_ns.unwrap_or(0)
-    }
-
-    /// The dead letter for a reading that `upstream` cannot take.
-    pub fn too_large_for(&self, upstream: &str, now_ns: i64) -> Letter {
-        Letter {
-            id: LetterId::default(),
-            source: self.head.source.clone(),
-            partition: format!("upstream {upstream}"),
-            device: self.naming().fallback.into(),
-            login: None,
-            fault: Fault::TooLarge,
-            arrival_ns: now_ns,
-            stream: 0,
-            offset: 0,
-            bytes: self.frame.bytes().to_vec(),
-        }
-    }
-}
-
-/// The record under the cursor, whose payload the scanner holds.
-struct Current {
-    head: Readings,
-    format: Arc<Format>,
-    end: u64,
-    /// The next frame's offset in the payload, the next sample in that frame, and its index in the record.
-    frame_at: usize,
-    sample: usize,
-    index: u32,
-    /// How many of the record's repeats lie before it.
-    repeats_passed: usize,
-}
 
 pub struct Reader {
     ledger: Arc<Ledger>,
@@ -101,9 +34,9 @@ pub struct Reader {
 
 impl Reader {
     /// Starts at the upstream's position. `None` if the store knows no such upstream.
-    pub fn new(ledger: Arc<Ledger>, upstream: &str) -> Option<Reader> {
+    pub fn new(ledger: Arc<Ledger>, upstream: &str, lane: Lane) -> Option<Reader> {
         let (upstream, cursor) =
-            ledger.books().lanes.get(upstream).map(|lane| (lane.upstream.clone(), lane.cursor.clone()))?;
+            ledger.books().lanes.get(&lane.key(upstream)).map(|lane| (lane.upstream.clone(), lane.cursor.clone()))?;
         Some(Reader::at(ledger, upstream, cursor))
     }
 
@@ -115,13 +48,28 @@ impl Reader {
 
     fn at(ledger: Arc<Ledger>, upstream: Upstream, cursor: Cursor) -> Reader {
         let mark = cursor.clone();
-        Reader { ledger, upstream, cursor, scanner: None, current: None, mark, taken: 0, missing_formats: Vec::new(), read_errors: (0, 0) }
+        Reader {
+            ledger,
+            upstream,
+            cursor,
+            scanner: None,
+            current: None,
+            mark,
+            taken: 0,
+            missing_formats: Vec::new(),
+            read_errors: (0, 0),
+        }
     }
 
     /// Closes the stretch read since the last call.
     pub fn progress(&mut self) -> Progress {
         let from = std::mem::replace(&mut self.mark, self.cursor.clone()).place;
-        Progress { from, to: self.cursor.clone(), readings: std::mem::take(&mut self.taken) }
+        Progress {
+            lane: self.upstream.name.clone(),
+            from,
+            to: self.cursor.clone(),
+            readings: std::mem::take(&mut self.taken),
+        }
     }
 
     /// Goes back to where the last progress ended.
@@ -144,20 +92,43 @@ impl Reader {
 
     /// Offers readings in order until `take` declines one, and returns true, or none is left.
     pub fn read(&mut self, mut take: impl FnMut(&Stored) -> bool) -> Result<bool> {
+        let lane = self.lane();
         while self.current.is_some() || self.load_record().inspect_err(|_| self.note_read_error())? {
             let (Some(current), Some(scanner)) = (&mut self.current, &self.scanner) else { break };
             let before = self.cursor.place.passed;
-            let declined = current.offer(scanner.payload(), &mut self.cursor.place, &mut take);
+            let declined = current.offer(lane, scanner.payload(), &mut self.cursor.place, &mut take);
             self.taken += u64::from(self.cursor.place.passed - before);
-            let passed = if declined { self.cursor.place.passed } else { current.head.count };
-            self.cursor.tally.set(&current.head.source, current.head.tally_before.saturating_add(passed.into()));
             if declined {
+                let passed = current.head.extent(lane).0.saturating_add(self.cursor.place.passed.into());
+                self.cursor.tally.set(&lane.key(&current.head.source), passed);
                 return Ok(true);
             }
+            current.head.tallies_after().for_each(|(key, count)| self.cursor.tally.set(&key, count));
             self.cursor.place = Location { offset: current.end, ..self.cursor.place.record }.into();
             self.current = None;
         }
         Ok(false)
+    }
+
+    fn lane(&self) -> Lane {
+        Lane::of(&self.upstream.name).0
+    }
+
+    /// Alerts are few and must not wait for a backlog to be read, so what holds none is passed unread.
+    fn skip_alert_free(&mut self, segment: u64) -> Result<bool> {
+        let books = self.ledger.books();
+        let end = Cursor { place: books.end.into(), tally: books.tally.clone(), ..Cursor::default() };
+        drop(books);
+        let free = |until: &Cursor| {
+            until.tally.since(&self.cursor.tally, &self.upstream) == 0 && until.place > self.cursor.place
+        };
+        let entering = self.scanner.as_ref().is_none_or(|scanner| scanner.number != segment);
+        let until = if free(&end) || !entering { end } else { crate::recovery::start_of(&self.ledger, segment + 1)? };
+        let skips = free(&until);
+        if skips {
+            (self.cursor, self.scanner) = (until, None);
+        }
+        Ok(skips)
     }
 
     fn note_read_error(&mut self) {
@@ -169,8 +140,12 @@ impl Reader {
     /// Moves to the next record with readings for this upstream, or else to the committed end.
     fn load_record(&mut self) -> Result<bool> {
         while let Some((number, size)) = self.next_segment() {
+            if self.lane() == Lane::Alerts && self.skip_alert_free(number)? {
+                continue;
+            }
             if self.scanner.as_ref().is_none_or(|scanner| scanner.number != number) {
-                let open = if self.read_errors < (number, READ_ATTEMPTS) { Scanner::open_patiently } else { Scanner::open };
+                let open =
+                    if self.read_errors < (number, READ_ATTEMPTS) { Scanner::open_patiently } else { Scanner::open };
                 self.scanner = open(&self.ledger.folder, Kind::Segment.numbered(number))?;
             }
             let from = if self.cursor.place.record.segment == number { self.cursor.place.record.offset } else { 0 };
@@ -185,16 +160,14 @@ impl Reader {
                 Some((Entry::Format { name }, text)) => self.ledger.learn_format(&name, text),
                 Some((Entry::Readings(head), frames)) => {
                     let (head, frame_at) = (head.into_owned(), scanner.payload().len() - frames.len());
-                    let wanted = head.count > 0 && self.upstream.takes(&head.source);
+                    let wanted = head.extent(self.lane()).1 > 0 && self.upstream.takes(&self.lane().key(&head.source));
                     if let Some(format) = if wanted { self.format(head.format, number)? } else { None } {
                         self.cursor.place = self.cursor.place.max(record.into());
                         self.cursor.accepted_ms = head.accepted_ms;
-                        let end = found.end;
-                        self.current =
-                            Some(Current { head, format, end, frame_at, sample: 0, index: 0, repeats_passed: 0 });
+                        self.current = Some(Current::new(head, format, frame_at, found.end));
                         return Ok(true);
                     }
-                    self.cursor.tally.set(&head.source, head.tally_before.saturating_add(head.count.into()));
+                    head.tallies_after().for_each(|(key, count)| self.cursor.tally.set(&key, count));
                 }
                 _ => {}
             }
@@ -242,39 +215,6 @@ impl Reader {
     }
 }
 
-impl Current {
-    /// Offers the readings from `place` on and moves it past those taken. Returns whether one was declined.
-    #[inline]
-    fn offer(&mut self, payload: &[u8], place: &mut Place, take: &mut impl FnMut(&Stored) -> bool) -> bool {
-        for bytes in self.format.frames(&payload[self.frame_at..]) {
-            let Ok(Some(frame)) = self.format.open(bytes) else { break };
-            while self.sample < frame.reading_count() {
-                let number = self.index - self.repeats_passed as u32;
-                if self.head.repeats.get(self.repeats_passed) == Some(&self.index) {
-                    self.repeats_passed += 1;
-                } else if number >= place.passed {
-                    let seq = self.head.first_seq.wrapping_add(number.into());
-                    if !take(&Stored {
-                        seq,
-                        reading: frame.reading(self.sample),
-                        head: &self.head,
-                        frame,
-                        place: *place,
-                    }) {
-                        return true;
-                    }
-                    place.passed += 1;
-                }
-                self.sample += 1;
-                self.index += 1;
-            }
-            self.frame_at += bytes.len();
-            self.sample = 0;
-        }
-        false
-    }
-}
-
 impl Ledger {
     pub(crate) fn learn_format(&self, name: &str, text: &[u8]) {
         let text = String::from_utf8_lossy(text);
@@ -305,7 +245,8 @@ fn everyone() -> Upstream {
 /// Visits each reading that some upstream has not got yet, until `visit` returns false. Changes nothing.
 pub fn export(folder: &Folder, mut visit: impl FnMut(&Stored) -> bool) -> Result<()> {
     let ledger = crate::recovery::inspect(folder)?;
-    let positions = ledger.books().positions();
+    let mut positions = ledger.books().positions();
+    positions.retain(|(upstream, _)| Lane::of(&upstream.name).0 == Lane::Readings);
     let oldest = positions.iter().map(|(_, cursor)| cursor).min_by_key(|cursor| cursor.place).cloned();
     let waits = |stored: &Stored| {
         let lacks =
@@ -313,7 +254,8 @@ pub fn export(folder: &Folder, mut visit: impl FnMut(&Stored) -> bool) -> Result
         positions.is_empty() || positions.iter().any(lacks)
     };
     // There is no later to wait for.
-    let mut reader = Reader { read_errors: (u64::MAX, 0), ..Reader::at(ledger, everyone(), oldest.unwrap_or_default()) };
+    let mut reader =
+        Reader { read_errors: (u64::MAX, 0), ..Reader::at(ledger, everyone(), oldest.unwrap_or_default()) };
     reader.read(|stored| !waits(stored) || visit(stored))?;
     Ok(())
 }

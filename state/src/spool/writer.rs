@@ -81,15 +81,25 @@ impl Writer {
         for format in &missing {
             record::append(&mut preamble, &Entry::Format { name: format.name().into() }, format.text().as_bytes());
         }
-        let [first, second] = records;
-        if let Err(error) = active.file.write(&self.folder, &mut [&mut preamble, first, second]) {
+        let mut written = active.file.write(&self.folder, &mut [&mut preamble]);
+        if written.is_ok() {
+            active.formats.get_or_insert_default().extend(missing.iter().map(|format| format.id()));
+            self.segments.insert(active.file.name.number, active.file.size);
+            // A power cut may keep any part of a write, and frames are of no use without their format.
+            if !missing.is_empty() {
+                active.file.fsync(&self.folder)?;
+            }
+            written = active.file.write(&self.folder, records);
+        }
+        if let Err(error) = written {
             // The fault may lie in this file, so the next try gets another.
-            if !error.is_disk_full() && active.formats.is_some() {
-                self.seal()?;
+            match active.file.name.number {
+                _ if error.is_disk_full() => {}
+                number if number == self.end.segment => self.seal()?,
+                number => drop(self.remove(number)),
             }
             return Err(error);
         }
-        active.formats.get_or_insert_default().extend(missing.iter().map(|format| format.id()));
         self.end = Location { segment: active.file.name.number, offset: active.file.size };
         self.segments.insert(self.end.segment, self.end.offset);
         Ok(())

@@ -10,7 +10,7 @@ mod subscriber;
 
 use std::time::Duration;
 
-pub use publisher::MqttTarget;
+pub use publisher::{MqttTarget, StatusTopic};
 pub use subscriber::{Message, Subscription};
 
 use crate::net::{Endpoint, Secret};

@@ -11,12 +11,22 @@ const PUBACK: u8 = 4;
 const DISCONNECT: u8 = 14;
 const PACKET_TOO_LARGE: u8 = 0x95;
 
+/// A message that nobody confirms.
+#[derive(Clone, Copy)]
+pub(super) struct Notice<'a> {
+    pub topic: &'a str,
+    pub payload: &'a [u8],
+    pub retain: bool,
+}
+
 pub(super) enum Outgoing<'a> {
     /// A persistent session outlives the connection.
     Connect {
         broker: &'a Broker,
         persistent: bool,
+        will: Option<Notice<'a>>,
     },
+    Notice(Notice<'a>),
     Publish {
         id: u16,
         topic: &'a str,
@@ -83,7 +93,7 @@ fn credentials(broker: &Broker) -> Option<(String, String)> {
 
 fn as_v5(packet: Outgoing) -> v5::Packet {
     match packet {
-        Outgoing::Connect { broker, persistent } => {
+        Outgoing::Connect { broker, persistent, will } => {
             let session_expiry_interval = persistent.then_some(u32::MAX);
             let connect = v5::Connect {
                 keep_alive: broker.keep_alive.as_secs() as u16,
@@ -91,12 +101,18 @@ fn as_v5(packet: Outgoing) -> v5::Packet {
                 clean_start: !persistent,
                 properties: Some(v5::ConnectProperties { session_expiry_interval, ..v5::ConnectProperties::new() }),
             };
+            let will =
+                will.map(|will| v5::LastWill::new(will.topic, will.payload, QoS5::AtLeastOnce, will.retain, None));
             v5::Packet::Connect(
                 connect,
-                None,
+                will,
                 credentials(broker).map(|(user, password)| v5::Login::new(user, password)),
             )
         }
+        Outgoing::Notice(Notice { topic, payload, retain }) => v5::Packet::Publish(v5::Publish {
+            retain,
+            ..v5::Publish::new(topic, QoS5::AtMostOnce, payload.to_vec(), None)
+        }),
         Outgoing::Publish { id, topic, payload } => {
             v5::Packet::Publish(v5::Publish { pkid: id, ..v5::Publish::new(topic, QoS5::AtLeastOnce, payload, None) })
         }
@@ -122,12 +138,16 @@ fn as_v5(packet: Outgoing) -> v5::Packet {
 
 fn as_v4(packet: Outgoing) -> v4::Packet {
     match packet {
-        Outgoing::Connect { broker, persistent } => v4::Packet::Connect(v4::Connect {
+        Outgoing::Connect { broker, persistent, will } => v4::Packet::Connect(v4::Connect {
             keep_alive: broker.keep_alive.as_secs() as u16,
             clean_session: !persistent,
             login: credentials(broker).map(|(user, password)| v4::Login::new(user, password)),
+            last_will: will.map(|will| v4::LastWill::new(will.topic, will.payload, QoS::AtLeastOnce, will.retain)),
             ..v4::Connect::new(&broker.client_id)
         }),
+        Outgoing::Notice(Notice { topic, payload, retain }) => {
+            v4::Packet::Publish(v4::Publish { retain, ..v4::Publish::new(topic, QoS::AtMostOnce, payload) })
+        }
         Outgoing::Publish { id, topic, payload } => {
             v4::Packet::Publish(v4::Publish { pkid: id, ..v4::Publish::from_bytes(topic, QoS::AtLeastOnce, payload) })
         }

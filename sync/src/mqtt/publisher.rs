@@ -1,9 +1,12 @@
 //! The `mqtt` upstream: one QoS 1 message a batch.
 
 use std::collections::VecDeque;
+use std::time::Duration;
+
+use edge_state::Lane;
 
 use super::Broker;
-use super::packet::{Incoming, Outgoing, Verdict};
+use super::packet::{Incoming, Notice, Outgoing, Verdict};
 use super::session::{Activity, Session};
 use crate::batch::Shape;
 use crate::link::{Batch, Event, Failure, FailureKind, Limits, Link, Transport};
@@ -18,6 +21,23 @@ const MIN_PAYLOAD_BYTES: usize = 200;
 pub struct MqttTarget {
     pub broker: Broker,
     pub topic: String,
+    pub alert_topic: String,
+    pub status: Option<StatusTopic>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatusTopic {
+    pub topic: String,
+    pub interval: Duration,
+    pub retain: bool,
+    /// The last will, which is also sent at a clean stop.
+    pub offline: Vec<u8>,
+}
+
+impl StatusTopic {
+    fn notice<'a>(&'a self, payload: &'a [u8]) -> Notice<'a> {
+        Notice { topic: &self.topic, payload, retain: self.retain }
+    }
 }
 
 struct Unanswered {
@@ -29,7 +49,7 @@ struct Unanswered {
 
 pub(crate) struct Publisher {
     session: Session,
-    topic: String,
+    target: MqttTarget,
     limits: Limits,
     unanswered: VecDeque<Unanswered>,
     last_packet_id: u16,
@@ -40,13 +60,17 @@ impl Transport for MqttTarget {
     type Link = Publisher;
 
     async fn connect(&self, settings: &Settings) -> Result<Publisher, Failure> {
-        let (session, welcome) = Session::connect(&self.broker, false, settings.ack_timeout).await?;
+        let will = self.status.as_ref().map(|status| status.notice(&status.offline));
+        let (session, welcome) = Session::connect(&self.broker, false, will, settings.ack_timeout).await?;
         if welcome.max_qos == Some(0) {
             return Err(Failure::refused("the broker allows only QoS 0, under which it never confirms a message"));
         }
         let max_packet_bytes =
             settings.max_message_bytes.min(welcome.max_packet_bytes.map_or(usize::MAX, |max| max as usize));
-        let max_payload_bytes = max_packet_bytes.saturating_sub(PUBLISH_OVERHEAD_BYTES + self.topic.len());
+        let topics =
+            [&self.topic, &self.alert_topic].into_iter().chain(self.status.as_ref().map(|status| &status.topic));
+        let max_payload_bytes =
+            max_packet_bytes.saturating_sub(PUBLISH_OVERHEAD_BYTES + topics.map(String::len).max().unwrap_or(0));
         if max_payload_bytes < MIN_PAYLOAD_BYTES {
             return Err(Failure::refused(format_args!(
                 "packets of {max_packet_bytes} bytes are too small for any reading"
@@ -58,7 +82,7 @@ impl Transport for MqttTarget {
             max_in_flight: welcome.receive_max.unwrap_or(u16::MAX).max(1).into(),
             patience: Some(settings.ack_timeout.min(session.keep_alive)),
         };
-        Ok(Publisher { session, topic: self.topic.clone(), limits, unanswered: VecDeque::new(), last_packet_id: 0 })
+        Ok(Publisher { session, target: self.clone(), limits, unanswered: VecDeque::new(), last_packet_id: 0 })
     }
 }
 
@@ -70,11 +94,8 @@ impl Link for Publisher {
     fn send(&mut self, batch: Batch) -> Result<(), Failure> {
         self.last_packet_id = self.last_packet_id % u16::MAX + 1;
         let packet_id = self.last_packet_id;
-        let end = self.session.send(Outgoing::Publish {
-            id: packet_id,
-            topic: &self.topic,
-            payload: batch.payload.into(),
-        })?;
+        let topic = if batch.lane == Lane::Alerts { &self.target.alert_topic } else { &self.target.topic };
+        let end = self.session.send(Outgoing::Publish { id: packet_id, topic, payload: batch.payload.into() })?;
         self.unanswered.push_back(Unanswered { packet_id, batch_id: batch.id, end });
         Ok(())
     }
@@ -109,7 +130,27 @@ impl Link for Publisher {
         }
     }
 
+    fn status_interval(&self) -> Option<Duration> {
+        self.target.status.as_ref().map(|status| status.interval)
+    }
+
+    fn send_status(&mut self, payload: Vec<u8>) -> Result<(), Failure> {
+        if payload.len() > self.limits.max_payload_bytes {
+            tracing::warn!(
+                "the status takes {} bytes, more than a message may have, and is not published",
+                payload.len()
+            );
+        } else if let Some(status) = &self.target.status {
+            self.session.send(Outgoing::Notice(status.notice(&payload)))?;
+        }
+        Ok(())
+    }
+
     async fn close(&mut self) {
+        // A broker discards the will of a client that says goodbye.
+        if let Some(offline) = self.target.status.as_ref().map(|status| status.offline.clone()) {
+            let _ = self.send_status(offline);
+        }
         self.session.close().await;
     }
 }

@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::AsyncWrite;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::packet::{self, Incoming, Outgoing, Welcome};
+use super::packet::{self, Incoming, Notice, Outgoing, Welcome};
 use super::{Broker, Protocol};
 use crate::link::{Failure, FailureKind};
 use crate::net::Stream;
@@ -47,7 +47,12 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub async fn connect(broker: &Broker, persistent: bool, patience: Duration) -> Result<(Session, Welcome), Failure> {
+    pub async fn connect(
+        broker: &Broker,
+        persistent: bool,
+        will: Option<Notice<'_>>,
+        patience: Duration,
+    ) -> Result<(Session, Welcome), Failure> {
         let mut session = Session {
             stream: broker.endpoint.connect().await?,
             protocol: broker.protocol,
@@ -62,9 +67,16 @@ impl Session {
             awaits_pong: true,
             timer: Box::pin(sleep(Duration::ZERO)),
         };
-        session.send(Outgoing::Connect { broker, persistent })?;
+        session.send(Outgoing::Connect { broker, persistent, will })?;
         loop {
-            match session.next().await? {
+            // A broker that wants another protocol just hangs up.
+            let hint = |failure: Failure| match failure.kind {
+                FailureKind::Broken => {
+                    Failure::broken(format_args!("{failure}, before it answered; check the port, TLS and `protocol`"))
+                }
+                _ => failure,
+            };
+            match session.next().await.map_err(hint)? {
                 Activity::Packet { packet: Incoming::ConnAck(welcome), .. } => {
                     // Zero only means that the broker needs no pings. We still need to notice a dead link.
                     if let Some(seconds @ 1..) = welcome.keep_alive_seconds {

@@ -29,7 +29,8 @@ pub struct Subscription {
 impl Subscription {
     /// Connects, and subscribes again even if the broker has kept the session.
     pub async fn open(broker: &Broker, filters: &[String]) -> Result<Subscription, Failure> {
-        let connecting = tokio::time::timeout(2 * broker.keep_alive, Session::connect(broker, true, broker.keep_alive));
+        let connecting =
+            tokio::time::timeout(2 * broker.keep_alive, Session::connect(broker, true, None, broker.keep_alive));
         let (mut session, _) = connecting.await.map_err(|_| Failure::broken("the broker does not answer"))??;
         session.send(Outgoing::Subscribe { id: 1, filters })?;
         Ok(Subscription { session, filters: filters.to_vec(), refusals: Vec::new() })

@@ -2,6 +2,7 @@
 //! then a demand to converge. `SEEDS=FIRST..END` chooses the seeds.
 
 mod consumer;
+mod rules;
 mod senders;
 mod world;
 

@@ -23,7 +23,14 @@ pub const FILE_NUMBERS: u32 = 1_000_000;
 
 static SOURCES: LazyLock<[Arc<Source>; 2]> = LazyLock::new(|| {
     let format = Arc::new(Format::parse("simulated.toml", FORMAT).unwrap());
-    ["devices", "file"].map(|name| Arc::new(Source { name: name.into(), format: format.clone(), device_prefix: String::new(), dedup_also: Vec::new() }))
+    ["devices", "file"].map(|name| {
+        Arc::new(Source {
+            name: name.into(),
+            format: format.clone(),
+            device_prefix: String::new(),
+            dedup_also: Vec::new(),
+        })
+    })
 });
 
 /// What a commit confirms.
@@ -53,7 +60,18 @@ impl Senders {
         let mut random = fastrand::Rng::with_seed(seed);
         let (unacknowledged, resend, acknowledged, acknowledged_noise) = Default::default();
         let padding = [0, 200, 1500][random.usize(..3)];
-        Senders { random, padding, in_order, issued: 0, unacknowledged, resend, file_offset: 0, noise: 0, acknowledged, acknowledged_noise }
+        Senders {
+            random,
+            padding,
+            in_order,
+            issued: 0,
+            unacknowledged,
+            resend,
+            file_offset: 0,
+            noise: 0,
+            acknowledged,
+            acknowledged_noise,
+        }
     }
 
     pub fn reconnect(&mut self, marks: &[FileMark]) {
@@ -80,7 +98,11 @@ impl Senders {
             frames.extend([&number.to_be_bytes()[..], &[(number % 7) as u8], &time.to_be_bytes()].concat());
             frames.resize(frames.len() + self.padding, 0);
         }
-        let mut intake = Intake::new(Origin { source: SOURCES[source].clone(), partition: "p".into(), device: "d".into(), stream: 1 }, 0, None);
+        let mut intake = Intake::new(
+            Origin { source: SOURCES[source].clone(), partition: "p".into(), device: "d".into(), stream: 1 },
+            0,
+            None,
+        );
         intake.frames(frames.into(), 0);
         intake
     }
@@ -113,7 +135,8 @@ impl Senders {
     /// These readings have no time, so only the position keeps them from being repeated.
     pub fn file_chunk(&mut self) -> (Chunk, Sent) {
         let end = self.file_offset + self.random.u32(1..6);
-        let numbers: Vec<u32> = (std::mem::replace(&mut self.file_offset, end)..end).map(|n| FILE_NUMBERS + n).collect();
+        let numbers: Vec<u32> =
+            (std::mem::replace(&mut self.file_offset, end)..end).map(|n| FILE_NUMBERS + n).collect();
         let mut chunk = self.intake(1, &numbers).take().remove(0);
         chunk.file_mark = Some(FileMark { offset: end.into(), ..FileMark::default() });
         (chunk, Sent { numbers, noise: None })

@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use edge_state::{Admission, Checkpoint, Chunk, DedupMode, Error, Faults, SimulatedDisk, Store, Upstream, WhenFull, read_letters};
+use edge_state::{
+    Admission, Checkpoint, Chunk, DedupMode, DropReason, Error, Faults, Lane, SimulatedDisk, Store, Upstream, WhenFull,
+    read_letters,
+};
 
 use super::consumer::Consumer;
+use super::rules::Rules;
 use super::senders::{FILE_NUMBERS, Senders, Sent};
 use crate::batch::Shape;
 use crate::delivery::Delivery;
@@ -14,10 +18,21 @@ use crate::{Settings, Target};
 const FAULTY_STEPS: usize = 250;
 const HEALING_ROUNDS: usize = 2000;
 const LIMITS: Limits = Limits { max_payload_bytes: 1500, max_batch_bytes: 1500, max_in_flight: 4, patience: None };
+const LANES: [Lane; 2] = [Lane::Readings, Lane::Alerts];
 const UPSTREAMS: [&str; 2] = ["all", "devices only"];
 
 /// The process has ended: it crashed, or an fsync failed.
 struct Dead;
+
+struct Story(String);
+
+impl Drop for Story {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}", self.0);
+        }
+    }
+}
 
 struct Process {
     store: Store,
@@ -49,7 +64,14 @@ impl World {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut chance = |odds: u8| if random.u8(..odds) == 0 { [0.003, 0.02, 0.1][random.usize(..3)] } else { 0.0 };
         let (no_space, write_error, read_error, delete_error) = (chance(4), chance(4), chance(3), chance(3));
-        let faults = Faults { no_space, write_error, read_error, delete_error, fsync_error: chance(3) / 3.0, crash: chance(1) / 3.0 };
+        let faults = Faults {
+            no_space,
+            write_error,
+            read_error,
+            delete_error,
+            fsync_error: chance(3) / 3.0,
+            crash: chance(1) / 3.0,
+        };
         let mut settings = edge_state::Settings::default();
         settings.spool_max_bytes = [100 << 10, 320 << 10, 1 << 30][random.usize(..3)];
         settings.when_full = if random.u8(..4) == 0 { WhenFull::DropOldest } else { WhenFull::Block };
@@ -76,6 +98,7 @@ impl World {
 
     /// Returns how many restarts and acknowledged readings there were.
     pub fn run(mut self) -> (u64, u64) {
+        let _story = Story(format!("{:?}\n{:?}", self.faults, self.settings));
         self.disk.set_faults(self.faults);
         let mut process = None;
         for _ in 0..FAULTY_STEPS {
@@ -96,16 +119,44 @@ impl World {
         self.restarts += 1;
         self.disk.restart(self.random.u8(..3) > 0);
         let store = Store::open(&self.disk.folder(), self.settings.clone(), self.random.u64(..));
-        let store = store.ok().filter(|_| !self.disk.has_crashed())?;
+        let mut store = store.ok().filter(|_| !self.disk.has_crashed())?;
+        store.set_judge(Some(Box::new(Rules(["every 13th".into()]))));
         self.senders.reconnect(&store.file_marks("file"));
-        let link = |name| (Delivery::new(&Settings::new(name, Target::Stdout), store.ledger().clone(), Shape::Lines).unwrap(), Vec::new());
-        let (links, owed) = (UPSTREAMS.map(link).into(), store.ledger().accounts(Duration::ZERO)[UPSTREAMS[0]].backlog);
-        Some(Process { store, uptime: Duration::ZERO, waiting: None, admitted: Vec::new(), checkpoint: None, links, owed })
+        let link = |name| {
+            (
+                Delivery::new(
+                    &Settings::new(name, Target::Stdout),
+                    store.ledger().clone(),
+                    Shape::Lines,
+                    &Default::default(),
+                )
+                .unwrap(),
+                Vec::new(),
+            )
+        };
+        let (links, owed) =
+            (UPSTREAMS.map(link).into(), store.ledger().accounts(Lane::Readings, Duration::ZERO)[UPSTREAMS[0]].backlog);
+        Some(Process {
+            store,
+            uptime: Duration::ZERO,
+            waiting: None,
+            admitted: Vec::new(),
+            checkpoint: None,
+            links,
+            owed,
+        })
     }
 
     fn bury(&mut self, process: Process) {
-        for (dropped, account) in self.dropped.iter_mut().zip(process.store.ledger().accounts(Duration::ZERO).values()) {
-            *dropped += account.dropped.values().sum::<u64>();
+        for accounts in LANES.map(|lane| process.store.ledger().accounts(lane, Duration::ZERO)) {
+            for (dropped, account) in self.dropped.iter_mut().zip(accounts.values()) {
+                *dropped += account
+                    .dropped
+                    .iter()
+                    .filter(|(reason, _)| **reason != DropReason::Rule)
+                    .map(|(_, count)| count)
+                    .sum::<u64>();
+            }
         }
     }
 
@@ -159,11 +210,18 @@ impl World {
             self.senders.confirm(sent);
             process.owed += accepted;
         }
-        let account = &process.store.ledger().accounts(Duration::ZERO)[UPSTREAMS[0]];
+        let account = &process.store.ledger().accounts(Lane::Readings, Duration::ZERO)[UPSTREAMS[0]];
         let accounted = account.delivered + account.dropped.values().sum::<u64>() + account.backlog;
         // After a failed write, records can surface that were never counted.
-        assert!(accounted == process.owed || (self.writes_fail() && accounted > process.owed), "{account:?} of {}", process.owed);
-        assert!(self.faults.delete_error > 0.0 || self.disk.sizes("spool").iter().sum::<u64>() <= self.settings.spool_max_bytes);
+        assert!(
+            accounted == process.owed || (self.writes_fail() && accounted > process.owed),
+            "{account:?} of {}",
+            process.owed
+        );
+        assert!(
+            self.faults.delete_error > 0.0
+                || self.disk.sizes("spool").iter().sum::<u64>() <= self.settings.spool_max_bytes
+        );
         Ok(true)
     }
 
@@ -222,8 +280,11 @@ impl World {
             }
             assert!(self.commit(process)?, "a commit fails on a healthy disk");
             (0..2).try_for_each(|upstream| self.link_step(process, upstream, false))?;
-            let accounts = process.store.ledger().accounts(Duration::ZERO);
-            if process.waiting.is_none() && self.senders.all_acknowledged() && accounts.values().all(|account| account.backlog == 0) {
+            let accounts = LANES.map(|lane| process.store.ledger().accounts(lane, Duration::ZERO));
+            if process.waiting.is_none()
+                && self.senders.all_acknowledged()
+                && accounts.iter().flat_map(|of_lane| of_lane.values()).all(|account| account.backlog == 0)
+            {
                 return Ok(());
             }
         }
@@ -240,20 +301,35 @@ impl World {
         for (index, consumer) in self.consumers.iter().enumerate() {
             let due = self.senders.acknowledged.iter().copied().filter(|number| *number < FILE_NUMBERS);
             let due = due.chain(self.senders.read_from_file().filter(|_| index == 0));
-            let missing = due.filter(|number| !consumer.has(*number)).count() as u64;
-            let may_drop = small_spool && (self.settings.when_full == WhenFull::DropOldest || !self.settings.upstreams[index].required);
-            assert!(missing <= if may_drop { self.dropped[index] } else { 0 }, "{missing} readings are lost for {}", UPSTREAMS[index]);
+            let missing = due.map(|number| consumer.lacks(number)).sum::<u64>();
+            let may_drop = (small_spool || self.faults.no_space > 0.0)
+                && (self.settings.when_full == WhenFull::DropOldest || !self.settings.upstreams[index].required);
+            assert!(
+                missing <= if may_drop { self.dropped[index] } else { 0 },
+                "{missing} readings are lost for {}",
+                UPSTREAMS[index]
+            );
 
             // Under pressure for space, delivered segments go even if their dedup state could not be saved.
-            let unsaved = self.writes_fail() || self.faults.fsync_error > 0.0 || self.settings.dedup_mode == DedupMode::Newest;
+            let unsaved =
+                self.writes_fail() || self.faults.fsync_error > 0.0 || self.settings.dedup_mode == DedupMode::Newest;
             let may_forget = self.faults.no_space > 0.0 || (small_spool && unsaved);
             // In `newest` mode a checkpoint that will not load takes the marks with it.
-            let marks_lost = self.settings.dedup_mode == DedupMode::Newest && self.restarts > 1 && self.faults.read_error + self.faults.crash > 0.0;
-            assert!(may_forget || marks_lost || consumer.repeated.is_none(), "{:?} came under two identities", consumer.repeated);
+            let marks_lost = self.settings.dedup_mode == DedupMode::Newest
+                && self.restarts > 1
+                && self.faults.read_error + self.faults.crash > 0.0;
+            assert!(
+                may_forget || marks_lost || consumer.repeated.is_none(),
+                "{:?} came under two identities",
+                consumer.repeated
+            );
         }
         let letters = read_letters(&self.disk.folder()).unwrap();
         for noise in &self.senders.acknowledged_noise {
-            assert!(letters.iter().any(|letter| letter.bytes == noise.to_be_bytes()), "an acknowledged dead letter is lost");
+            assert!(
+                letters.iter().any(|letter| letter.bytes == noise.to_be_bytes()),
+                "an acknowledged dead letter is lost"
+            );
         }
     }
 }

@@ -1,0 +1,217 @@
+//! Dedup against a plain map, across seals, checkpoints, restarts, lost checkpoints and expiry.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use edge_codec::Format;
+use edge_state::{Admission, Chunk, DedupAlso, DedupMode, Folder, Intake, Origin, Settings, Source, Store};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const HORIZON: Duration = Duration::from_secs(80);
+/// Keys expire with the file that holds them, which spans at most an eighth of the horizon and one step.
+const GRACE: Duration = Duration::from_secs(11);
+const FORMAT: &str = r#"
+    frame.length = { at = 0, type = "u8" }
+    [[messages]]
+    name = "reading"
+    device = { at = 1, type = "u64" }
+    time.parts = { at = 9, type = "i64", unit = "ns" }
+    fields.value = { at = 17, type = "u8" }
+"#;
+
+type Key = (u64, i64, u8);
+
+struct Rig {
+    path: tempfile::TempDir,
+    settings: Settings,
+    source: Arc<Source>,
+    store: Option<Store>,
+    uptime: Duration,
+    runs: u64,
+}
+
+impl Rig {
+    fn new(prefix: &str, dedup_also: Vec<DedupAlso>, change: impl FnOnce(&mut Settings)) -> Rig {
+        let format = Arc::new(Format::parse("test.toml", FORMAT).unwrap());
+        let source = Arc::new(Source { name: "plant".into(), format, device_prefix: prefix.into(), dedup_also });
+        let mut settings = Settings::default();
+        settings.horizon = HORIZON;
+        change(&mut settings);
+        // In memory, an fsync costs nothing.
+        let path = tempfile::tempdir_in("/dev/shm").unwrap();
+        let mut rig = Rig { path, settings, source, store: None, uptime: Duration::ZERO, runs: 0 };
+        rig.restart();
+        rig
+    }
+
+    fn store(&mut self) -> &mut Store {
+        self.store.as_mut().unwrap()
+    }
+
+    fn running_time(&mut self) -> Duration {
+        let uptime = self.uptime;
+        self.store().ledger().running_time(uptime)
+    }
+
+    fn restart(&mut self) {
+        (self.store, self.uptime, self.runs) = (None, Duration::ZERO, self.runs + 1);
+        self.store = Some(Store::open(&Folder::unlocked(self.path.path()), self.settings.clone(), self.runs).unwrap());
+    }
+
+    fn wait(&mut self, time: Duration) {
+        self.uptime += time;
+        let uptime = self.uptime;
+        self.store().tick(uptime);
+    }
+
+    fn checkpoint(&mut self) {
+        if let Some(checkpoint) = self.store().begin_checkpoint() {
+            self.store().finish_checkpoint(checkpoint.write()).unwrap();
+        }
+    }
+
+    fn lose_checkpoint(&mut self) {
+        for entry in self.path.path().read_dir().unwrap().flatten().filter(|entry| entry.path().is_dir()) {
+            std::fs::remove_dir_all(entry.path()).unwrap();
+        }
+        self.restart();
+    }
+
+    fn chunks(&self, keys: &[Key]) -> Vec<Chunk> {
+        let frame =
+            |(device, time, value): &Key| [&[18][..], &device.to_be_bytes(), &time.to_be_bytes(), &[*value]].concat();
+        let origin = Origin { source: self.source.clone(), partition: "test".into(), device: "test".into(), stream: 1 };
+        let mut intake = Intake::new(origin, 0, None);
+        intake.frames(keys.iter().flat_map(frame).collect(), 0);
+        intake.take()
+    }
+
+    /// Returns how many were new.
+    fn offer(&mut self, keys: &[Key]) -> u64 {
+        let mut new = 0;
+        for chunk in self.chunks(keys) {
+            let Admission::Taken { accepted, .. } = self.store().admit(&chunk).unwrap() else { panic!("no room") };
+            self.store().commit().unwrap();
+            new += accepted;
+        }
+        new
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Offer(Key),
+    Wait(u64),
+    Checkpoint,
+    Crash,
+    LoseCheckpoint,
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let device = prop::sample::select(vec![0, 1, 2, 1 << 40, u64::MAX]);
+    let time = prop::sample::select(vec![
+        -9_000_000_000_000_000_000,
+        -1,
+        0,
+        1_000,
+        5_000_000,
+        7_000_000_000,
+        9_000_000_000_000_000_000,
+    ]);
+    let step = prop_oneof![
+        60 => (device, time, 0..2u8).prop_map(Step::Offer),
+        10 => (0..30u64).prop_map(Step::Wait),
+        2 => Just(Step::Checkpoint),
+        2 => Just(Step::Crash),
+        1 => Just(Step::LoseCheckpoint),
+    ];
+    prop::collection::vec(step, 50..250)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn dedup_agrees_with_a_plain_map(steps in steps(), by_content: bool, text_ids: bool, max_devices in prop::sample::select(vec![2, 100])) {
+        let also = if by_content { vec![DedupAlso::Content] } else { Vec::new() };
+        let mut rig = Rig::new(if text_ids { "site-" } else { "" }, also, |settings| settings.max_devices = max_devices);
+        let mut accepted_at: HashMap<Key, Duration> = HashMap::new();
+        for step in steps {
+            match step {
+                Step::Offer((device, time, value)) => {
+                    let (key, now) = ((device, time, value * u8::from(by_content)), rig.running_time());
+                    let age = accepted_at.get(&key).map(|at| now.saturating_sub(*at));
+                    if rig.offer(&[(device, time, value)]) == 1 {
+                        prop_assert!(age.is_none_or(|age| age > HORIZON), "a repeat got through after {age:?}");
+                        accepted_at.insert(key, now);
+                    } else {
+                        prop_assert!(age.is_some_and(|age| age <= HORIZON + GRACE), "dropped, with an age of {age:?}");
+                    }
+                }
+                Step::Wait(seconds) => rig.wait(Duration::from_secs(seconds)),
+                Step::Checkpoint => rig.checkpoint(),
+                Step::Crash => rig.restart(),
+                Step::LoseCheckpoint => rig.lose_checkpoint(),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_large_history_knows_each_of_its_keys_and_none_beside_them() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let devices: Vec<u64> = (0..3000).map(|n| if n % 2 == 0 { n } else { random.u64(..) }).collect();
+    let mut rig = Rig::new("", Vec::new(), |settings| settings.dedup_max_bytes = 2 << 20);
+    // One device has a long history, and the clocks tick in steps from a nanosecond to a second.
+    let key = |n: usize| {
+        let device = if n.is_multiple_of(3) { 7 } else { n % devices.len() };
+        (devices[device], 2 * n as i64 * [1, 1_000, 1_000_000, 1_000_000_000][device / 800], 0)
+    };
+    let mut keys: Vec<Key> = (0..120_000).map(key).collect();
+    assert_eq!(rig.offer(&keys), 120_000);
+    rig.checkpoint();
+    rig.restart();
+    random.shuffle(&mut keys);
+    assert_eq!(rig.offer(&keys), 0);
+    let neighbours: Vec<Key> = keys.iter().take(20_000).map(|(device, time, _)| (*device, time - 1, 0)).collect();
+    assert_eq!(rig.offer(&neighbours), 20_000);
+    assert_eq!(rig.store().vitals().dedup_reach, HORIZON);
+}
+
+#[test]
+fn at_its_size_limit_the_history_shortens_its_horizon_and_says_so() {
+    let mut rig = Rig::new("", Vec::new(), |settings| settings.dedup_max_bytes = 64 << 10);
+    let round = |round: i64| Vec::from_iter((0..1100).map(|n: u64| (n.wrapping_mul(0x9E37_79B9_7F4A_7C15), round, 0)));
+    for number in 0..30 {
+        rig.wait(Duration::from_secs(1));
+        assert_eq!(rig.offer(&round(number)), 1100);
+    }
+    let vitals = rig.store().vitals();
+    assert!(vitals.dedup_bytes <= 64 << 10 && vitals.dedup_reach < Duration::from_secs(10), "{vitals:?}");
+    assert_eq!((rig.offer(&round(27)), rig.offer(&round(0))), (0, 1100));
+}
+
+#[test]
+fn in_newest_mode_a_mark_survives_a_restart_and_expires_with_the_horizon() {
+    let mut rig = Rig::new("", Vec::new(), |settings| settings.dedup_mode = DedupMode::Newest);
+    assert_eq!(rig.offer(&[(1, 50, 0), (1, 50, 0), (1, 40, 0), (2, 40, 0)]), 2);
+    rig.checkpoint();
+    rig.restart();
+    rig.wait(HORIZON);
+    assert_eq!(rig.offer(&[(1, 10, 0)]), 0);
+    rig.wait(Duration::from_secs(1));
+    assert_eq!(rig.offer(&[(1, 10, 0), (1, 11, 0), (1, 11, 0)]), 2);
+}
+
+#[test]
+fn the_longest_silent_devices_are_forgotten_first() {
+    let mut rig = Rig::new("", Vec::new(), |settings| settings.max_devices = 3);
+    for device in [1, 2, 3, 1, 4] {
+        rig.wait(Duration::from_secs(1));
+        rig.offer(&[(device, 0, 0)]);
+    }
+    assert_eq!(Vec::from_iter(rig.store().devices().rows().map(|device| device.id)), ["1", "3", "4"]);
+    assert_eq!(rig.offer(&[(2, 0, 0)]), 0);
+}

@@ -1,0 +1,90 @@
+//! Tags: what look-ups know of a device. Asking never blocks.
+
+mod requests;
+mod service;
+mod table;
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+pub use self::service::{Service, ServiceFigures, ServiceSettings};
+pub use self::table::Table;
+
+#[derive(Clone)]
+pub enum Lookup {
+    Table(Arc<Table>),
+    Service(Arc<Service>),
+}
+
+/// The look-ups in force, shared by the forwarders and the rules. A reload swaps them.
+#[derive(Clone, Default)]
+pub struct Tags(Arc<RwLock<Arc<Lookups>>>);
+
+impl Tags {
+    pub fn set(&self, lookups: Arc<Lookups>) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = lookups;
+    }
+
+    pub fn current(&self) -> Arc<Lookups> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+#[derive(Default)]
+pub struct Lookups(Vec<Lookup>);
+
+impl Lookups {
+    /// Where two give the same tag, the later wins.
+    pub fn new(lookups: Vec<Lookup>) -> Arc<Lookups> {
+        Arc::new(Lookups(lookups))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn services(&self) -> impl Iterator<Item = &Service> {
+        self.0.iter().filter_map(|lookup| if let Lookup::Service(service) = lookup { Some(&**service) } else { None })
+    }
+
+    /// The longest that a batch waits for first look-ups.
+    pub(crate) fn patience(&self) -> Duration {
+        self.services().map(|service| service.settings.timeout).max().unwrap_or_default()
+    }
+
+    pub(crate) fn has_first_lookups(&self) -> bool {
+        self.services().any(Service::has_first_lookups)
+    }
+
+    /// Appends the device's tags as a JSON object, or nothing. Returns false if a first look-up is under way.
+    pub fn write(&self, device: &str, out: &mut Vec<u8>) -> bool {
+        let (start, mut settled) = (out.len(), true);
+        let mut add = |object: &str| {
+            if out.len() == start {
+                return out.extend_from_slice(object.as_bytes());
+            }
+            let mut merged: serde_json::Map<_, _> = serde_json::from_slice(&out[start..]).unwrap_or_default();
+            merged.extend(serde_json::from_str::<serde_json::Map<_, _>>(object).unwrap_or_default());
+            out.truncate(start);
+            let _ = serde_json::to_writer(&mut *out, &merged);
+        };
+        for lookup in &self.0 {
+            match lookup {
+                Lookup::Table(table) => table.get(device).into_iter().for_each(&mut add),
+                Lookup::Service(service) => settled &= service.visit(device, &mut add),
+            }
+        }
+        settled
+    }
+
+    /// As `write`, as the member `tags` after others.
+    pub(crate) fn write_member(&self, device: &str, out: &mut Vec<u8>) -> bool {
+        let (start, key) = (out.len(), b",\"tags\":");
+        out.extend_from_slice(key);
+        let settled = self.write(device, out);
+        if out.len() == start + key.len() {
+            out.truncate(start);
+        }
+        settled
+    }
+}
