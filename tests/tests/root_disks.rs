@@ -121,7 +121,8 @@ fn on_a_full_disk_the_agent_starts_delivers_its_backlog_and_reuses_that_room() {
     agent.start();
     broker.start();
     consumer.expect(&before);
-    device::send(agent.port, &device::frames(&after));
+    // Twice what the backlog has freed, in commits that each fit.
+    after.chunks(2000).for_each(|part| device::send(agent.port, &device::frames(part)));
     let keys = [before, after].concat();
     expect_all_known(&agent, &keys);
     consumer.expect(&keys);
