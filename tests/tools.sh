@@ -13,6 +13,7 @@ declare -A packages=(
     [promtool]=prometheus
     [mkfs.xfs]=xfsprogs
     [mkfs.ext4]=e2fsprogs
+    [faketime]="faketime libfaketime"
     [systemd-analyze]=systemd
     [openssl]=openssl
     [shellcheck]=shellcheck
