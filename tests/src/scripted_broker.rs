@@ -31,6 +31,9 @@ pub enum Answer {
     HangUp,
 }
 
+/// Chooses by a message's payload.
+type Answerer = Box<dyn FnMut(&[u8]) -> Answer + Send>;
+
 pub struct Script {
     /// CONNACK's reason and properties.
     pub connect_reason: u8,
@@ -38,8 +41,7 @@ pub struct Script {
     pub server_keep_alive: Option<u16>,
     /// Answers go out newest first.
     pub reversed: bool,
-    /// Given each message's payload.
-    pub answer: Box<dyn FnMut(&[u8]) -> Answer + Send>,
+    pub answer: Answerer,
 }
 
 impl Default for Script {

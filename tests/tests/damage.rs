@@ -9,7 +9,8 @@ use edge_tests::{Agent, Key, json, until};
 
 /// Each send is acknowledged before the next, so no record holds more readings than this.
 const READINGS_A_SEND: usize = 500;
-const SENDS: usize = 20;
+/// These leave the newest segment half full, so later readings go into it too.
+const SENDS: usize = 18;
 const LETTERS_OF_A_KIND: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -203,7 +203,11 @@ fn a_healthy_device_keeps_flowing_beside_a_flood_of_false_syncs() {
         for _ in 0..4 {
             scope.spawn(|| {
                 let mut connection = device::connect(port);
-                while !done.load(SeqCst) && began.elapsed() < 3 * PATIENCE && connection.write_all(&noise).is_ok() {}
+                while began.elapsed() < 3 * PATIENCE {
+                    if done.load(SeqCst) || connection.write_all(&noise).is_err() {
+                        break;
+                    }
+                }
             });
         }
         until("the flood to fill the dead letters", || agent.count("edge_dead_letters_evicted_total", &[]) > 0);
