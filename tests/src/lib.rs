@@ -20,6 +20,7 @@ pub mod command;
 pub mod consumer;
 pub mod device;
 pub mod flink;
+pub mod http_server;
 pub mod kafka;
 pub mod link;
 pub mod loop_disk;
