@@ -24,7 +24,7 @@ impl Count {
     }
 
     /// The bytes of all items, or `None` if they do not fit.
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, view: View, at: isize, item_size: usize) -> Option<Range<usize>> {
         let count = match self {
             Count::Fixed(count) => *count,
@@ -57,7 +57,7 @@ impl Field {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, view: View) -> Option<Range<usize>> {
         match &self.count {
             Some(count) => count.locate(view, self.value.at, self.value.size),

@@ -67,7 +67,7 @@ impl Framing {
     }
 
     /// The size that the header at the start of `bytes` announces, if a frame can have it.
-    #[inline]
+    #[inline(always)]
     pub fn announced_size(&self, bytes: &[u8]) -> Option<usize> {
         let size = usize::try_from(self.length.integer(View::whole(bytes))?).ok()?;
         (self.min_size..=self.max_size).contains(&size).then_some(size)

@@ -17,7 +17,7 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn open(message: &'a Message, view: View<'a>) -> Result<Frame<'a>, Fault> {
         if !message.layout.fits(view) || message.reply.as_ref().is_some_and(|reply| !reply.fits(view.bytes)) {
             return Err(Fault::Short);

@@ -76,7 +76,7 @@ impl Time {
         calendar.chain(self.parts.iter().map(|part| ("part", &part.value)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, view: View) -> Option<i64> {
         let mut ns = self.base_ns;
         if let Some(calendar) = &self.calendar {
@@ -121,8 +121,16 @@ impl Part {
         Ok(Part { divisor: value.take_divisor().saturating_mul(divisor), value, ns })
     }
 
-    #[inline]
+    #[inline(always)]
     fn ns(&self, view: View) -> Option<i128> {
+        if self.divisor == 1 && self.value.is_simple_integer() {
+            return Some(i128::from(i64::try_from(self.value.integer(view)?).ok()?) * i128::from(self.ns));
+        }
+        self.any_ns(view)
+    }
+
+    #[inline(never)]
+    fn any_ns(&self, view: View) -> Option<i128> {
         let (whole, fraction_ns) = match self.value.number(view) {
             Number::Integer(steps) => (steps, 0),
             Number::Single(steps) => self.split(steps.into())?,

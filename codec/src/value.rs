@@ -18,7 +18,7 @@ impl ByteOrder {
         Ok(node.optional("byte_order", |n| n.choice(&choices))?.unwrap_or(inherited))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(self, bytes: &[u8]) -> u64 {
         let big = match *bytes {
             [a] => return a.into(),
@@ -55,7 +55,7 @@ impl<'a> View<'a> {
     }
 
     /// Only an offset from the end reaches the trailer, or a short frame's checksum would pass for a value.
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, at: isize, size: usize) -> Option<Range<usize>> {
         let (start, limit) = match usize::try_from(at) {
             Ok(start) => (start, self.body_end),
@@ -131,6 +131,8 @@ pub(crate) struct Value {
     digits: Option<usize>,
     /// No mask, null, scaling or sign flag: the bytes are the number.
     plain: bool,
+    /// Set for an integer with nothing but a mask and this `add`.
+    simple_add: Option<i64>,
 }
 
 impl Value {
@@ -159,12 +161,20 @@ impl Value {
             order,
             mask: node.optional("mask", |n| n.integer(1..=all_bits))?.unwrap_or(all_bits),
             null: None,
+            simple_add: None,
             scaling: Scaling::parse(node)?,
             negative_if: node.optional("negative_if", |n| Condition::parse(n, order).map(Box::new))?,
             digits: node.optional("digits", |n| n.integer(1..=2 * size))?,
             plain: ["mask", "null", "scale", "add", "negative_if"].iter().all(|key| node.get(key).is_none()),
         };
         value.null = node.optional("null", |n| value.parse_null(n))?;
+        if matches!(kind, Kind::Unsigned | Kind::Signed) && value.null.is_none() && value.negative_if.is_none() {
+            value.simple_add = match value.scaling {
+                Scaling::None => Some(0),
+                Scaling::Whole { scale: 1, add } => Some(add),
+                _ => None,
+            };
+        }
         if value.at < 0 && value.at + size as isize > 0 {
             return Err(node.error(format_args!("{size} bytes at {} run past the frame's end", value.at)));
         }
@@ -218,7 +228,7 @@ impl Value {
         matches!((self.kind, self.scaling), (Kind::Text | Kind::Hex | Kind::Bcd, Scaling::None))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes<'a>(&self, view: View<'a>) -> Option<&'a [u8]> {
         view.bytes.get(view.locate(self.at, self.size)?)
     }
@@ -229,17 +239,29 @@ impl Value {
         std::iter::once((self.at, self.size)).chain(flag)
     }
 
-    #[inline]
     pub fn number(&self, view: View) -> Number {
         self.bytes(view).map_or(Number::Null, |bytes| self.number_from(bytes, view))
     }
 
-    #[inline]
+    /// Lengths, matches, ids and times are read several times a frame, so their usual kind takes a short way.
+    #[inline(always)]
     pub fn integer(&self, view: View) -> Option<i128> {
+        let Some(add) = self.simple_add else { return self.any_integer(view) };
+        let bits = (self.order.read(self.bytes(view)?) & self.mask) >> self.mask.trailing_zeros();
+        Some(if self.kind == Kind::Signed { self.with_sign(bits) } else { bits.into() } + i128::from(add))
+    }
+
+    #[inline(never)]
+    fn any_integer(&self, view: View) -> Option<i128> {
         match self.number(view) {
             Number::Integer(n) => Some(n),
             _ => None,
         }
+    }
+
+    #[inline(always)]
+    pub fn is_simple_integer(&self) -> bool {
+        self.simple_add.is_some()
     }
 
     #[inline(always)]
@@ -364,11 +386,15 @@ impl Condition {
         Ok(Condition { value, equals })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn holds(&self, view: View) -> bool {
         match &self.equals {
             Constant::Integer(n) => self.value.integer(view) == Some(*n),
-            Constant::Text(text) => self.value.bytes(view).is_some_and(|bytes| self.value.text_from(bytes) == *text),
+            Constant::Text(text) => self.spells(text, view),
         }
+    }
+
+    fn spells(&self, text: &str, view: View) -> bool {
+        self.value.bytes(view).is_some_and(|bytes| self.value.text_from(bytes) == text)
     }
 }

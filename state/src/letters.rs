@@ -156,6 +156,7 @@ impl Letters {
             shelf
                 .active
                 .take_if(|file| file.size > FILE_HEADER_BYTES && file.size + shelf.pending.len() as u64 > file_bytes);
+            shelf.active.take_if(|file| file.is_deleted());
             let file = match &mut shelf.active {
                 Some(file) => file,
                 None => {

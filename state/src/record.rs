@@ -228,6 +228,10 @@ impl Appender {
         Ok(Appender { file, name, size: FILE_HEADER_BYTES, fsynced: 0 })
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.file.is_deleted()
+    }
+
     /// Appends all of the parts or none.
     pub fn write(&mut self, folder: &Folder, parts: &mut [&mut [u8]]) -> Result<()> {
         let mut end = self.size;

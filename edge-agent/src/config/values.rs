@@ -159,12 +159,11 @@ impl Files {
     }
 
     pub fn secret(&mut self, node: &Node) -> Result<Secret> {
-        match self.text(node)?.trim_matches(['\r', '\n']) {
-            "" => Err(node.error("the file is empty")),
-            text if text.contains(['\r', '\n']) || text.len() > 60_000 => {
-                Err(node.error("the file must hold one line of at most 60 KB"))
-            }
-            text => Ok(Secret(text.into())),
+        let text = self.text(node)?;
+        match Vec::from_iter(text.split(['\r', '\n']).filter(|line| !line.trim().is_empty()))[..] {
+            [] => Err(node.error("the file is empty")),
+            [line] if line.len() <= 60_000 => Ok(Secret(line.into())),
+            _ => Err(node.error("the file must hold one line of at most 60 KB")),
         }
     }
 

@@ -59,6 +59,9 @@ impl Expression {
         {
             return Err(format!("`{name}` is not known here; there are {}", known.join(", ")));
         }
+        if let Some(name) = references.functions().into_iter().find(|name| is_unknown_function(name)) {
+            return Err(format!("there is no function `{name}`"));
+        }
         let variables = known.iter().copied().filter(|name| references.has_variable(name)).collect();
         Ok(Expression { text: text.into(), program: Arc::new(program), variables })
     }
@@ -71,6 +74,15 @@ impl Expression {
             _ => Err(Unevaluated(None)),
         }
     }
+}
+
+/// The crate looks functions up only when they are called.
+fn is_unknown_function(name: &str) -> bool {
+    let undeclared = |call: String| {
+        let outcome = Program::compile(&call).map(|program| program.execute(&Scope::new().context));
+        matches!(outcome, Ok(Err(cel::ExecutionError::UndeclaredReference(_))))
+    };
+    name.starts_with(char::is_alphabetic) && undeclared(format!("{name}('')")) && undeclared(format!("''.{name}()"))
 }
 
 pub struct Unevaluated(Option<cel::ExecutionError>);

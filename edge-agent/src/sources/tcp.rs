@@ -23,6 +23,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn run(context: Arc<Context>, config: Tcp, listener: TcpListener) {
     let (config, mut connections, mut last_error) = (Arc::new(config), JoinSet::new(), None);
+    let mut affordable: Option<usize> = None;
     loop {
         let accepted = tokio::select! {
             biased;
@@ -48,7 +49,11 @@ pub async fn run(context: Arc<Context>, config: Tcp, listener: TcpListener) {
         // The kernel hands out the lowest free number, so a high one means that few are left.
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let scarce = socket.as_raw_fd() as u64 + RESERVED_DESCRIPTORS.min(limit / 4) >= limit;
-        if connections.len() >= config.max_connections || (scarce && !connections.is_empty()) {
+        // An eviction frees a low number, so scarcity is remembered until many connections have gone.
+        affordable =
+            affordable.filter(|count| connections.len() > count / 2).or(scarce.then_some(connections.len().max(1)));
+        let scarce = affordable.is_some_and(|count| connections.len() >= count);
+        if connections.len() >= config.max_connections || scarce {
             let limit = if scarce { "the limit on open files" } else { "max_connections" };
             warn!("source {}: {limit} is reached; closing the longest silent connection", context.source.name);
             context.stats.evict_longest_silent();

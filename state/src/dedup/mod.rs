@@ -8,7 +8,6 @@ mod devices;
 mod history;
 mod recent;
 mod sealed;
-mod sort;
 
 use serde::{Deserialize, Serialize};
 use tracing::warn;

@@ -30,6 +30,8 @@ pub(crate) trait DiskFile: Send + Sync {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn fsync(&self) -> io::Result<()>;
+    /// Whether someone has deleted it since it was opened.
+    fn is_deleted(&self) -> bool;
     /// Makes reads from here on come from the disk itself.
     fn drop_cache_from(&self, offset: u64);
 }

@@ -93,6 +93,10 @@ impl DiskFile for File {
         self.sync_data()
     }
 
+    fn is_deleted(&self) -> bool {
+        self.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+    }
+
     fn drop_cache_from(&self, offset: u64) {
         let _ = rustix::fs::fadvise(self, offset, None, rustix::fs::Advice::DontNeed);
     }

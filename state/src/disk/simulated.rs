@@ -268,6 +268,10 @@ impl DiskFile for SimulatedFile {
         outcome
     }
 
+    fn is_deleted(&self) -> bool {
+        !self.disk.machine().names.values().any(|&inode| inode == self.inode)
+    }
+
     fn drop_cache_from(&self, _: u64) {
         let mut machine = self.disk.machine();
         if let (false, inode) = (machine.crashed, &mut machine.inodes[self.inode])

@@ -107,6 +107,7 @@ impl Reader {
             self.cursor.place = Location { offset: current.end, ..self.cursor.place.record }.into();
             self.current = None;
         }
+        self.rest();
         Ok(false)
     }
 

@@ -62,6 +62,8 @@ impl Writer {
         if self.active.as_ref().is_some_and(|active| active.formats.is_some() && active.file.size + size > limit) {
             self.seal()?;
         }
+        // Nobody could read what is added to a file that someone has cleaned away.
+        self.active.take_if(|active| active.file.is_deleted());
         let active = match &mut self.active {
             Some(active) => active,
             None => {

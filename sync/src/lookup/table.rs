@@ -59,6 +59,14 @@ fn cell(record: &StringRecord, column: usize) -> &str {
     text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).filter(|inner| !inner.contains('"')).unwrap_or(text)
 }
 
+/// Such as `8.61E+14`, whose digits are gone, or `1207.0`. Neither would ever match a device.
+fn is_reformatted(id: &str) -> bool {
+    let digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let exponent =
+        id.split_once("E+").is_some_and(|(number, power)| digits(power) && digits(&number.replacen(['.', ','], "", 1)));
+    exponent || id.split_once(['.', ',']).is_some_and(|(whole, zeros)| digits(whole) && matches!(zeros, "0" | "00"))
+}
+
 fn line_at(bytes: &[u8], offset: usize) -> usize {
     // A record's position lies before any empty lines that lead up to it.
     let offset = offset + bytes[offset..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
@@ -114,6 +122,10 @@ impl Table {
         for record in rows(text, separator).skip(index + 1).filter(|record| !cell(record, key_column).is_empty()) {
             let added = match record.iter().skip(header.len()).find(|extra| !extra.is_empty()) {
                 Some(extra) => Err(format!("{extra:?} has no column; is a separator in a cell without quotes?")),
+                None if is_reformatted(cell(&record, key_column)) => Err(format!(
+                    "a spreadsheet has made the id into {:?}; format that column as text",
+                    cell(&record, key_column)
+                )),
                 None => table.add(
                     cell(&record, key_column),
                     columns.iter().map(|(name, column)| (&**name, cell(&record, *column))),
