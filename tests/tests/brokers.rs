@@ -238,7 +238,8 @@ fn a_second_client_with_our_id_costs_only_reconnections() {
         agent.await_metric("edge_upstream_connected", &[], 1);
         device::send(agent.port, &device::frames(part));
         let twin = ["-h", "127.0.0.1", "-p", &broker.port.to_string(), "-i", "twin", "-t", "other", "-n"];
-        run(Command::new(tool("mosquitto_pub")).args(twin), b"").ok();
+        // The twin may fail, since the agent comes back and throws it out in turn.
+        run(Command::new(tool("mosquitto_pub")).args(twin), b"");
         until("the agent to be thrown out", || agent.count(ERRORS, &[]) > round);
     }
     consumer.expect(&keys);
