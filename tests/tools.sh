@@ -16,6 +16,7 @@ declare -A packages=(
     [faketime]="faketime libfaketime"
     [systemd-analyze]=systemd
     [openssl]=openssl
+    [socat]=socat
     [shellcheck]=shellcheck
 )
 

@@ -29,6 +29,19 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub const ALL: &[Fault] = &[
+        Fault::Sync,
+        Fault::Length,
+        Fault::Checksum,
+        Fault::Stop,
+        Fault::Incomplete,
+        Fault::Short,
+        Fault::Time,
+        Fault::Device,
+        Fault::Login,
+        Fault::TooLarge,
+    ];
+
     /// The `reason` of metrics and dead letters.
     pub fn label(self) -> &'static str {
         match self {

@@ -41,6 +41,9 @@ impl Folder {
     pub fn load_cache(&self, mut visit: impl FnMut(CacheEntry)) -> Result<()> {
         let size = self.list()?.into_iter().find(|(name, _)| *name == NAME).map_or(0, |(_, size)| size);
         let Some(mut scanner) = Scanner::open(self, NAME)? else { return Ok(()) };
-        scanner.for_each(0, size, |_, payload| Ok(postcard::from_bytes(payload).into_iter().for_each(&mut visit)))
+        scanner.for_each(0, size, |_, payload| {
+            postcard::from_bytes(payload).into_iter().for_each(&mut visit);
+            Ok(())
+        })
     }
 }

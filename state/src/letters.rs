@@ -4,13 +4,13 @@
 
 use std::collections::HashSet;
 
-use edge_codec::Fault;
+use edge_codec::{Fault, Format};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::error::Result;
 use crate::folder::{Folder, Kind, Name};
-use crate::intake::Chunk;
+use crate::intake::{Chunk, Rejection};
 use crate::record::{self, Appender, FILE_HEADER_BYTES, Scanner, in_blocks};
 use crate::settings::Settings;
 
@@ -65,6 +65,17 @@ fn read_file(folder: &Folder, name: Name, size: u64) -> Result<Vec<Letter>> {
         })?;
     }
     Ok(letters)
+}
+
+/// Noise holds syncs too, by chance or over and over. A damaged frame is as long as it says, and says so once.
+fn is_stray(format: &Format, Rejection { fault, bytes, .. }: &Rejection) -> bool {
+    match fault {
+        Fault::Sync | Fault::Length | Fault::Incomplete => true,
+        Fault::Checksum | Fault::Stop => {
+            format.claimed_frame(bytes) != Some(bytes) || bytes.windows(8).skip(1).any(|inner| bytes.starts_with(inner))
+        }
+        _ => false,
+    }
 }
 
 #[derive(Default)]
@@ -134,19 +145,18 @@ impl Letters {
         };
         for rejection in &chunk.rejections {
             (letter.fault, letter.offset) = (rejection.fault, rejection.offset);
-            self.push(&mut letter, &rejection.bytes);
+            self.push(&mut letter, &rejection.bytes, is_stray(&chunk.origin.source.format, rejection));
         }
     }
 
     pub fn add(&mut self, mut letter: Letter) {
         let bytes = std::mem::take(&mut letter.bytes);
-        self.push(&mut letter, &bytes);
+        self.push(&mut letter, &bytes, false);
     }
 
-    fn push(&mut self, letter: &mut Letter, bytes: &[u8]) {
+    fn push(&mut self, letter: &mut Letter, bytes: &[u8], stray: bool) {
         self.next_id = self.next_id.wrapping_add(1);
         letter.id = LetterId(self.next_id.to_le_bytes());
-        let stray = matches!(letter.fault, Fault::Sync | Fault::Length | Fault::Incomplete);
         record::append(&mut self.shelves[usize::from(!stray)].pending, letter, bytes);
     }
 

@@ -9,7 +9,37 @@
 //! - No file is appended to after a restart, so a torn tail needs no repair.
 //! - A segment is deleted only once every upstream is past it, or has been charged for it.
 //! - Nothing here knows a protocol, or takes the time from a wall clock.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use edge_state::{Admission, Folder, Intake, Lane, Origin, Reader, Settings, Source, Store, Upstream};
+//!
+//! let text = r#"
+//!     frame.length = { at = 0, type = "u8" }
+//!     messages = { name = "tick", time.parts = { at = 1, type = "u8", unit = "s" } }
+//! "#;
+//! let format = Arc::new(edge_codec::Format::parse("clock.toml", text)?);
+//! let source = Arc::new(Source { name: "plant".into(), format, device_prefix: String::new(), dedup_also: Vec::new() });
+//! let mut settings = Settings::default();
+//! settings.upstreams.push(Upstream { name: "cloud".into(), sources: None, required: true });
+//! let path = tempfile::tempdir()?;
+//! let mut store = Store::open(&Folder::lock(path.path())?, settings, 1)?;
+//!
+//! let mut intake = Intake::new(Origin { source, partition: "a".into(), device: "a".into(), stream: 1 }, 0, None);
+//! intake.frames(vec![2, 7, 2, 7, 2, 8].into(), 0);
+//! assert_eq!(store.admit(&intake.take()[0])?, Admission::Taken { accepted: 2, duplicates: 1 });
+//! store.commit()?;
+//!
+//! let (mut reader, mut seqs) = (Reader::new(store.ledger().clone(), "cloud", Lane::Readings).unwrap(), Vec::new());
+//! reader.read(|stored| {
+//!     seqs.push(stored.seq);
+//!     true
+//! })?;
+//! assert_eq!(seqs, [1, 2]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod books;
 mod cache;
 mod checkpoint;
 mod dedup;
@@ -24,6 +54,7 @@ mod letters;
 mod position;
 mod record;
 mod recovery;
+mod room;
 mod savepoint;
 mod settings;
 mod spool;
@@ -41,9 +72,10 @@ pub use intake::{Chunk, Intake, Origin};
 pub use judge::{Judge, Ruling, Subject};
 pub use ledger::{Account, DropReason, Ledger, Progress};
 pub use letters::{Letter, LetterId, read_letters};
-pub use position::{Cursor, FileMark, StreamId};
+pub use position::{FileMark, StreamId};
 pub use savepoint::{Snapshot, restore, save};
 pub use settings::{DedupAlso, DedupMode, Lane, Settings, Source, Upstream, WhenFull};
-pub use spool::reader::{Reader, export};
+pub use spool::export::export;
+pub use spool::reader::Reader;
 pub use spool::stored::Stored;
 pub use store::{Admission, Store, Vitals};

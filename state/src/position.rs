@@ -89,11 +89,11 @@ impl Tally {
 
 /// An upstream's position. The place alone decides what is sent; the rest serves the accounts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cursor {
-    pub(crate) place: Place,
-    pub(crate) tally: Tally,
+pub(crate) struct Cursor {
+    pub place: Place,
+    pub tally: Tally,
     /// The running time at which the reading here was accepted.
-    pub(crate) accepted_ms: u64,
+    pub accepted_ms: u64,
 }
 
 /// How far a source has read a file.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use tracing::warn;
 
+use crate::books::Books;
 use crate::checkpoint;
 use crate::dedup::Dedup;
 use crate::error::{Error, Result};
 use crate::folder::{Folder, Kind, Name};
 use crate::key::Sightings;
-use crate::ledger::{Books, Ledger};
+use crate::ledger::Ledger;
 use crate::letters::Letters;
 use crate::position::{Cursor, Location};
 use crate::record::{self, Scanner};

@@ -8,6 +8,7 @@ use edge_codec::Format;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum DedupMode {
     Exact,
     Newest,
@@ -15,6 +16,7 @@ pub enum DedupMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum WhenFull {
     Block,
     DropOldest,
@@ -117,6 +119,7 @@ pub struct Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum DedupAlso {
     Content,
     Field(String),

@@ -22,6 +22,7 @@ use crate::tls::ClientTls;
 
 /// The client rides out a leader change by itself for this long. After that the forwarder starts afresh.
 const INNER_RETRIES: Duration = Duration::from_secs(1);
+const BATCH_OVERHEAD_BYTES: usize = 72;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -117,11 +118,12 @@ impl Transport for KafkaTarget {
             Compression::Gzip => partition::Compression::Gzip,
             Compression::Zstd => partition::Compression::Zstd,
         };
-        // With one batch in flight, a device's records stay in order.
         let max_bytes = settings.max_message_bytes;
         let limits = Limits {
-            max_payload_bytes: max_bytes,
-            max_batch_bytes: max_bytes,
+            max_payload_bytes: max_bytes - BATCH_OVERHEAD_BYTES,
+            // Kafka frames a record in up to 6 bytes more than a payload does, and none is under 100 bytes.
+            max_batch_bytes: (max_bytes - BATCH_OVERHEAD_BYTES) / 16 * 15,
+            // So a device's records stay in order.
             max_in_flight: 1,
             patience: Some(settings.ack_timeout),
         };
@@ -158,8 +160,9 @@ async fn produce(
     compression: partition::Compression,
 ) -> Result<u64, Failure> {
     let partitions = topic.partitions(&client).await?;
-    let timestamp =
-        chrono::DateTime::from_timestamp_nanos(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64);
+    let timestamp = rskafka::chrono::DateTime::from_timestamp_nanos(
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64,
+    );
     let mut shares: BTreeMap<usize, Vec<Record>> = BTreeMap::new();
     for (key, value) in records(&batch.payload) {
         let record = Record { key: Some(key.into()), value: Some(value.into()), headers: BTreeMap::new(), timestamp };

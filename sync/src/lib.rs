@@ -7,6 +7,24 @@
 //! - The spool is the only retry queue. Each connection starts afresh from the position.
 //! - Batches are formed when sending, so a changed limit or encoding applies to the backlog.
 //! - Nothing here writes to the data folder, and no connection is shared.
+//!
+//! ```
+//! use edge_state::{Folder, Store, Upstream};
+//! use edge_sync::{Forwarder, Settings, Surroundings, Target};
+//!
+//! let (path, mut stored) = (tempfile::tempdir()?, edge_state::Settings::default());
+//! stored.upstreams.push(Upstream { name: "archive".into(), sources: None, required: true });
+//! let store = Store::open(&Folder::lock(&path.path().join("data"))?, stored, 1)?;
+//!
+//! let settings = Settings::new("archive", Target::File(path.path().join("readings.jsonl")));
+//! let status = std::sync::Arc::new(Vec::new);
+//! let around = Surroundings { ledger: store.ledger().clone(), tags: Default::default(), status };
+//! let forwarder = Forwarder::start(settings, around, Default::default())?;
+//! // From here on, what the store commits goes to the file.
+//! forwarder.set_paused(true);
+//! assert!(forwarder.health().paused);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod batch;
 mod compress;

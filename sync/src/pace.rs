@@ -109,7 +109,8 @@ impl Pace {
                 self.guess = Some(((oldest_bytes / 2).max(self.largest_accepted_bytes).max(MIN_BYTES), GUESS_BATCHES));
             }
         } else {
-            self.largest_accepted_bytes /= 2;
+            self.largest_accepted_bytes =
+                (self.largest_accepted_bytes / 2).max(MIN_BYTES.min(self.largest_accepted_bytes));
         }
     }
 }

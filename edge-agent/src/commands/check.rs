@@ -21,7 +21,7 @@ pub fn run(args: &ConfigArgs) -> Result<()> {
     match store.dedup_mode {
         DedupMode::Exact => writeln!(out, "dedup     exact, for {horizon} or {}", ByteSize(store.dedup_max_bytes))?,
         DedupMode::Newest => writeln!(out, "dedup     newest only, for {horizon}")?,
-        DedupMode::Off => writeln!(out, "dedup     off")?,
+        _ => writeln!(out, "dedup     off")?,
     }
     for (name, rule) in &config.rules {
         match rule {

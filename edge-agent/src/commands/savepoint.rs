@@ -62,10 +62,11 @@ pub fn request_stop(args: &ConfigArgs, stop: &StopArgs) -> Result<(Client, Resul
     };
     let Some(left) = backlog else { return outcome.and_then(|()| bail!("the agent did not answer")) };
     let drained = || {
-        Ok(ensure!(
+        ensure!(
             !stop.drain || left == 0,
             "the agent has stopped with {left} readings undelivered; they stay in its spool"
-        ))
+        );
+        Ok(())
     };
     Ok((client, outcome.and_then(|()| drained())))
 }

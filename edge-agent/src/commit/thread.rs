@@ -155,11 +155,9 @@ impl Worker {
         }
         let checkpoint_due = self.store.checkpoint_due_in() == Some(Duration::ZERO);
         let commit_due = self.commit_due(idle && !self.has_queued()).is_some_and(|due| due <= now);
-        if !self.commit_failed
-            && (commit_due || checkpoint_due || self.store.has_waiting_letters())
-            && self.commit()
-            && checkpoint_due
-        {
+        let wanted = commit_due || checkpoint_due || self.store.has_waiting_letters();
+        let committed = wanted && !self.commit_failed && self.commit();
+        if committed && checkpoint_due {
             self.start_checkpoint();
         }
         if !self.store.has_unsaved_positions() {

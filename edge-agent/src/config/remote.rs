@@ -50,8 +50,8 @@ pub fn broker(table: &Node, files: &mut Files, default_client_id: String) -> Res
         Err(_) => node.choice(&[("5", Protocol::V5), ("3.1.1", Protocol::V311)]),
     };
     let username = |node: &Node| match node.text()? {
-        text if text.len() <= 4096 => Ok(text.to_string()),
-        _ => Err(node.error("a user name has at most 4096 bytes")),
+        text if (1..=4096).contains(&text.len()) => Ok(text.to_string()),
+        _ => Err(node.error("a user name has 1 to 4096 bytes")),
     };
     Ok(Broker {
         endpoint,

@@ -7,10 +7,6 @@ use rustix::process::{Resource, getrlimit};
 use crate::board::Board;
 use crate::status::Status;
 
-/// These are shown from the start, so that the first reject is a rise that `rate` can see.
-const REJECT_REASONS: [&str; 10] =
-    ["sync", "length", "checksum", "stop", "incomplete", "short", "time", "device", "login", "too_large"];
-
 type Labels<'a> = &'a [(&'static str, &'a str)];
 
 fn owned(labels: Labels) -> Vec<Label> {
@@ -55,12 +51,13 @@ fn sources(status: &Status) {
         count("edge_readings_duplicate_total", "Readings dropped as repeats.", of, source.duplicates);
         count(
             "edge_readings_discarded_total",
-            "Readings of senders that could not be held back.",
+            "Readings and bad frames of senders that could not be held back.",
             of,
             source.discarded,
         );
         count("edge_frames_ignored_total", "Well-formed frames that hold no reading.", of, source.ignored);
-        for reason in REJECT_REASONS {
+        // All are shown from the start, so that the first reject is a rise that `rate` can see.
+        for reason in edge_codec::Fault::ALL.iter().map(|fault| fault.label()) {
             let (of, rejected) = (&[of[0], ("reason", reason)], source.rejected.get(reason).copied().unwrap_or(0));
             count(
                 "edge_frames_rejected_total",

@@ -1,20 +1,13 @@
-//! What every partition reader is made of: a cutter from bytes to chunks, and a feed to the commit thread.
+//! What ties a partition to the rest of the agent: its source's context, and its feed to the commit thread.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
-use edge_codec::{Framer, Piece};
-use edge_state::{Chunk, Intake, Origin, Source};
+use edge_state::{Chunk, Origin, Source};
 use tokio::sync::watch;
 use tracing::warn;
 
 use super::stats::{Counts, Partition, SourceStats};
-use crate::clock;
 use crate::commit::{Committer, Receipt, Room, Submission};
-
-/// An incomplete frame is given up once an intact one has lain behind it for this long.
-const STALL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Default)]
 pub struct Orders {
@@ -61,57 +54,6 @@ impl Context {
             device: self.device.clone().unwrap_or_else(|| format!("{}/{partition}", self.source.name).into()),
             stream: fastrand::u64(1..),
         }
-    }
-}
-
-pub struct Cutter {
-    pub framer: Framer,
-    pub intake: Intake,
-    pub buffer: BytesMut,
-    /// An intact frame behind the incomplete one that the buffer waits for, and since when.
-    stalled: Option<(usize, Instant)>,
-}
-
-impl Cutter {
-    pub fn new(origin: Origin, offset: u64, login: Option<String>) -> Cutter {
-        let framer = Framer::new(origin.source.format.clone());
-        Cutter { framer, intake: Intake::new(origin, offset, login), buffer: BytesMut::new(), stalled: None }
-    }
-
-    /// Cuts all that can be cut from the buffer. `ended` says that no more will come.
-    pub async fn cut(&mut self, ended: bool, arrival_ns: i64) -> Vec<Chunk> {
-        let mut began = Instant::now();
-        while let Some(piece) = self.framer.next(&mut self.buffer, ended) {
-            self.stalled = None;
-            match piece {
-                Piece::Frames(run) => self.intake.frames(run, arrival_ns),
-                Piece::Rejected(rejected) => self.intake.rejected(rejected, arrival_ns),
-                Piece::Breather => {
-                    // A run of false syncs gets at most a third of a core.
-                    tokio::time::sleep(2 * began.elapsed()).await;
-                    began = Instant::now();
-                }
-            }
-        }
-        self.intake.take()
-    }
-
-    /// To be called about once a second while the buffer holds bytes. Says whether there is now more to cut.
-    pub fn give_up_if_stalled(&mut self) -> bool {
-        match self.stalled {
-            Some((offset, since)) if since.elapsed() >= STALL => self.framer.give_up_to(offset),
-            Some(_) => return false,
-            None => {
-                self.stalled = self.framer.intact_frame_behind(&self.buffer).map(|offset| (offset, Instant::now()));
-                return false;
-            }
-        }
-        true
-    }
-
-    /// No timer runs while a sender is held back.
-    pub fn restart_timer(&mut self) {
-        self.stalled = None;
     }
 }
 
@@ -181,30 +123,5 @@ impl<'a> Feed<'a> {
     /// Waits until this many chunks are durable. Cancel-safe.
     pub async fn committed(&self, chunks: u64) {
         let _ = self.receipts.subscribe().wait_for(|receipt| receipt.chunks >= chunks).await;
-    }
-}
-
-/// Cuts datagrams and messages, which hold whole frames, and remembers each sender's login.
-#[derive(Default)]
-pub struct Packets {
-    /// Two generations: when the newer is full, the senders only in the older are forgotten.
-    logins: [std::collections::HashMap<String, String>; 2],
-}
-
-impl Packets {
-    const MAX_LOGINS: usize = 100_000;
-
-    pub async fn cut(&mut self, origin: Origin, sender: &str, payload: &[u8]) -> Vec<Chunk> {
-        let login = self.logins.iter_mut().find_map(|logins| logins.remove(sender));
-        let mut cutter = Cutter::new(origin, 0, login);
-        cutter.buffer.extend_from_slice(payload);
-        let chunks = cutter.cut(true, clock::now_ns()).await;
-        if let Some(login) = cutter.intake.login() {
-            if self.logins[0].len() >= Packets::MAX_LOGINS {
-                self.logins = [Default::default(), std::mem::take(&mut self.logins[0])];
-            }
-            self.logins[0].insert(sender.into(), login.into());
-        }
-        chunks
     }
 }

@@ -155,7 +155,8 @@ impl Finder {
     }
 
     async fn forget_oldest_absent(&mut self, present: &HashSet<FileKey>) {
-        if self.marks.len() <= MAX_ABSENT_MARKS {
+        // A scan that finds nothing may have failed.
+        if self.marks.len() <= MAX_ABSENT_MARKS || present.is_empty() {
             return;
         }
         // A reused inode is present under another time of creation, so its older marks are absent too.

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 use edge_state::{Chunk, FileMark};
 use tokio::sync::{Semaphore, watch};
 
-use super::feed::{Context, Cutter, Feed};
+use super::cutter::Cutter;
+use super::feed::{Context, Feed};
 use crate::clock;
 
 /// Device and inode.

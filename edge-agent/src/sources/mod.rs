@@ -1,5 +1,6 @@
 //! Sources. Each finds its partitions and gives each a reader, which feeds chunks to the commit thread.
 
+mod cutter;
 mod feed;
 mod file;
 mod follower;
@@ -19,7 +20,8 @@ use std::sync::Arc;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, UdpSocket};
 
-pub use self::feed::{Context, Cutter, Feed, Orders};
+pub use self::cutter::Cutter;
+pub use self::feed::{Context, Feed, Orders};
 pub use self::stats::{Counts, SourceStats};
 use crate::config::Input;
 

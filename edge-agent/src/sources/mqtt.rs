@@ -10,7 +10,8 @@ use edge_sync::{Backoff, Failure, Message, Subscription};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use super::feed::{Context, Feed, Orders, Packets};
+use super::cutter::Packets;
+use super::feed::{Context, Feed, Orders};
 use super::stats::Counts;
 use super::tcp_client::STABLE;
 use crate::config::Mqtt;

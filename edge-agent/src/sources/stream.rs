@@ -10,7 +10,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::feed::{Context, Cutter, Feed};
+use super::cutter::Cutter;
+use super::feed::{Context, Feed};
 use super::stats::Partition;
 use crate::clock;
 use crate::commit::Receipt;

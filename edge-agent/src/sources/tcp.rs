@@ -48,10 +48,14 @@ pub async fn run(context: Arc<Context>, config: Tcp, listener: TcpListener) {
         }
         // The kernel hands out the lowest free number, so a high one means that few are left.
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let scarce = socket.as_raw_fd() as u64 + RESERVED_DESCRIPTORS.min(limit / 4) >= limit;
-        // An eviction frees a low number, so scarcity is remembered until many connections have gone.
-        affordable =
-            affordable.filter(|count| connections.len() > count / 2).or(scarce.then_some(connections.len().max(1)));
+        let reserved = RESERVED_DESCRIPTORS.min(limit / 4);
+        let scarce = socket.as_raw_fd() as u64 + reserved >= limit;
+        // An eviction frees one low number, so scarcity is remembered until many are free.
+        let eased = || {
+            let probes: Vec<_> = (0..=reserved / 4).map(|_| rustix::io::dup(&socket)).collect();
+            probes.iter().all(|probe| probe.as_ref().is_ok_and(|fd| fd.as_raw_fd() as u64 + reserved < limit))
+        };
+        affordable = affordable.filter(|_| !eased()).or(scarce.then_some(connections.len().max(1)));
         let scarce = affordable.is_some_and(|count| connections.len() >= count);
         if connections.len() >= config.max_connections || scarce {
             let limit = if scarce { "the limit on open files" } else { "max_connections" };
@@ -97,7 +101,10 @@ async fn connection(context: Arc<Context>, config: Arc<Tcp>, socket: TcpStream, 
                 Ok(stream) => serve(stream, &context, partition, &name, manner).await,
                 // A port check is no failure.
                 Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => Err(error),
-                Err(error) => Ok(context.stats.failed(&mut None, format_args!("TLS with {peer} failed: {error}"))),
+                Err(error) => {
+context.stats.failed(&mut None, format_args!("TLS with {peer} failed: {error}"));
+Ok(())
+}
             }
         })
         .await,

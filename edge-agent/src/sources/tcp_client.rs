@@ -43,6 +43,7 @@ async fn redial(context: Arc<Context>, config: Arc<TcpClient>, endpoint: String)
                 if began.elapsed() >= STABLE || heard.load(Relaxed) {
                     backoff.reset();
                 }
+                last_error.take_if(|_| began.elapsed() >= STABLE);
                 outcome.and_then(|()| Err(io::Error::other("closed by the other end")))
             }
             Err(error) => Err(error),

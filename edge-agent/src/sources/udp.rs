@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use tokio::net::UdpSocket;
 use tracing::warn;
 
-use super::feed::{Context, Feed, Packets};
+use super::cutter::Packets;
+use super::feed::{Context, Feed};
 use crate::config::Udp;
 
 const MAX_DATAGRAM_BYTES: usize = 64 << 10;

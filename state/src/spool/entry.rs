@@ -12,6 +12,7 @@ use crate::position::{Cursor, FileMark, StreamId, Tally};
 use crate::settings::{DedupAlso, Lane, Upstream};
 
 #[derive(Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "one exists at a time, and most are the large kind")]
 pub(crate) enum Entry<'a> {
     /// Opens each segment, so that it can be read without those before it.
     Summary(Cow<'a, Summary>),

@@ -1,5 +1,6 @@
 //! Reads committed readings for one upstream.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use edge_codec::{Format, FormatId};
@@ -8,14 +9,14 @@ use tracing::warn;
 use super::entry::Entry;
 use super::stored::{Current, Stored};
 use crate::error::Result;
-use crate::folder::{Folder, Kind};
+use crate::folder::Kind;
 use crate::ledger::{Ledger, Progress};
 use crate::position::{Cursor, Location};
 use crate::record::Scanner;
 use crate::settings::{Lane, Upstream};
 
 /// A card that falters for a moment must not cost the backlog. Callers wait between these attempts.
-const READ_ATTEMPTS: u32 = 6;
+const READ_ATTEMPTS: u32 = 12;
 
 pub struct Reader {
     ledger: Arc<Ledger>,
@@ -28,8 +29,9 @@ pub struct Reader {
     taken: u64,
     /// Formats that no segment holds any more.
     missing_formats: Vec<FormatId>,
-    /// A segment, and how often reading it has failed.
-    read_errors: (u64, u32),
+    /// How often reading each segment has failed, and how often it may.
+    read_errors: BTreeMap<u64, u32>,
+    pub(super) read_attempts: u32,
 }
 
 impl Reader {
@@ -46,7 +48,7 @@ impl Reader {
         Reader::at(ledger, everyone(), cursor)
     }
 
-    fn at(ledger: Arc<Ledger>, upstream: Upstream, cursor: Cursor) -> Reader {
+    pub(super) fn at(ledger: Arc<Ledger>, upstream: Upstream, cursor: Cursor) -> Reader {
         let mark = cursor.clone();
         Reader {
             ledger,
@@ -57,7 +59,8 @@ impl Reader {
             mark,
             taken: 0,
             missing_formats: Vec::new(),
-            read_errors: (0, 0),
+            read_errors: BTreeMap::new(),
+            read_attempts: READ_ATTEMPTS,
         }
     }
 
@@ -134,7 +137,7 @@ impl Reader {
 
     fn note_read_error(&mut self) {
         let segment = self.next_segment().map_or(0, |(number, _)| number);
-        self.read_errors = (segment, if self.read_errors.0 == segment { self.read_errors.1 + 1 } else { 1 });
+        *self.read_errors.entry(segment).or_default() += 1;
         self.scanner = None;
     }
 
@@ -145,8 +148,8 @@ impl Reader {
                 continue;
             }
             if self.scanner.as_ref().is_none_or(|scanner| scanner.number != number) {
-                let open =
-                    if self.read_errors < (number, READ_ATTEMPTS) { Scanner::open_patiently } else { Scanner::open };
+                let patient = self.read_errors.get(&number).copied().unwrap_or(0) < self.read_attempts;
+                let open = if patient { Scanner::open_patiently } else { Scanner::open };
                 self.scanner = open(&self.ledger.folder, Kind::Segment.numbered(number))?;
             }
             let from = if self.cursor.place.record.segment == number { self.cursor.place.record.offset } else { 0 };
@@ -216,47 +219,6 @@ impl Reader {
     }
 }
 
-impl Ledger {
-    pub(crate) fn learn_format(&self, name: &str, text: &[u8]) {
-        let text = String::from_utf8_lossy(text);
-        let mut books = self.books();
-        if !books.formats.values().any(|known| known.name() == name && known.text() == text) {
-            match Format::parse(&format!("{name}.toml"), &text) {
-                Ok(format) => drop(books.formats.insert(format.id(), Arc::new(format))),
-                Err(error) => warn!("a format in the spool cannot be used: {error}"),
-            }
-        }
-    }
-
-    pub(crate) fn learn_formats(&self, segment: u64, size: u64) -> Result<()> {
-        let Some(mut scanner) = Scanner::open(&self.folder, Kind::Segment.numbered(segment))? else { return Ok(()) };
-        scanner.for_each(0, size, |_, payload| {
-            if let Some((Entry::Format { name }, text)) = Entry::decode(payload) {
-                self.learn_format(&name, text);
-            }
-            Ok(())
-        })
-    }
-}
-
-fn everyone() -> Upstream {
+pub(super) fn everyone() -> Upstream {
     Upstream { name: String::new(), sources: None, required: false }
-}
-
-/// Visits each reading that some upstream has not got yet, until `visit` returns false. Changes nothing.
-pub fn export(folder: &Folder, mut visit: impl FnMut(&Stored) -> bool) -> Result<()> {
-    let ledger = crate::recovery::inspect(folder)?;
-    let mut positions = ledger.books().positions();
-    positions.retain(|(upstream, _)| Lane::of(&upstream.name).0 == Lane::Readings);
-    let oldest = positions.iter().map(|(_, cursor)| cursor).min_by_key(|cursor| cursor.place).cloned();
-    let waits = |stored: &Stored| {
-        let lacks =
-            |(upstream, cursor): &(Upstream, Cursor)| upstream.takes(stored.source()) && cursor.place <= stored.place;
-        positions.is_empty() || positions.iter().any(lacks)
-    };
-    // There is no later to wait for.
-    let mut reader =
-        Reader { read_errors: (u64::MAX, 0), ..Reader::at(ledger, everyone(), oldest.unwrap_or_default()) };
-    reader.read(|stored| !waits(stored) || visit(stored))?;
-    Ok(())
 }

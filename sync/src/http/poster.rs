@@ -76,7 +76,10 @@ impl Link for Poster {
             let response = server.exchange(&mut connection, request, MAX_REPLY_BYTES).await?;
             let kind = match response.status() {
                 status if status.is_success() => return Ok((id, connection)),
-                StatusCode::PAYLOAD_TOO_LARGE => FailureKind::TooLarge(Some(id)),
+                // With Retry-After the limit is only for now.
+                StatusCode::PAYLOAD_TOO_LARGE if retry_after(response.headers()).is_none() => {
+                    FailureKind::TooLarge(Some(id))
+                }
                 _ => FailureKind::Refused(retry_after(response.headers())),
             };
             let hint = if response.status().is_redirection() { "; redirects are not followed" } else { "" };

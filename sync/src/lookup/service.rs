@@ -129,11 +129,11 @@ impl Service {
     /// The answers, for keeping across a restart or a reload.
     pub fn export(&self) -> Vec<CacheEntry> {
         let service = self.id();
-        let saved = |(device, entry): (&Box<str>, &Entry)| {
+        let saved = |device: &str, entry: &Entry| {
             let (fetched_ms, tags) = (entry.fetched?.as_millis() as u64, entry.tags.as_deref().map(String::from));
             Some(CacheEntry { service, device: device.to_string(), tags, fetched_ms })
         };
-        self.cache().entries.iter().filter_map(saved).collect()
+        self.cache().entries.iter().filter_map(|(device, entry)| saved(device, entry)).collect()
     }
 
     /// Takes those of the answers that came from this service.

@@ -16,6 +16,7 @@ pub use subscriber::{Message, Subscription};
 use crate::net::{Endpoint, Secret};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Protocol {
     V5,
     V311,

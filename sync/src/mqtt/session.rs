@@ -60,7 +60,7 @@ impl Session {
             discard_bytes: 0,
             outbound: BytesMut::new(),
             written: 0,
-            keep_alive: broker.keep_alive,
+            keep_alive: Duration::from_secs(broker.keep_alive.as_secs()),
             patience: patience.max(broker.keep_alive),
             last_write: Instant::now(),
             last_read: Instant::now(),
@@ -102,6 +102,10 @@ impl Session {
         poll_fn(|cx| {
             // Reading comes first: a broker that hangs up on a write has often said why.
             if let Poll::Ready(activity) = self.poll_read(cx) {
+                // A flood must not starve pings and acks. A failure shows again at the next call.
+                if activity.is_ok() && self.last_write.elapsed() >= self.keep_alive {
+                    let _ = (self.keep_alive(cx), self.poll_write(cx));
+                }
                 return Poll::Ready(activity);
             }
             self.keep_alive(cx)?;
