@@ -67,5 +67,17 @@
       <artifactId>slf4j-simple</artifactId>
       <version>1.7.36</version>
     </dependency>
+    <!-- The SQL client does not start without this jar, but needs nothing that it depends on. -->
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-python</artifactId>
+      <version>2.3.0</version>
+      <exclusions>
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
   </dependencies>
 </project>

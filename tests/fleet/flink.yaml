@@ -23,5 +23,8 @@ taskmanager.memory.jvm-overhead.max: 192m
 
 # For a busy machine.
 pekko.ask.timeout: 120 s
+pekko.startup-timeout: 120 s
+pekko.lookup.timeout: 120 s
+pekko.tcp.timeout: 120 s
 heartbeat.timeout: 180 s
 restart-strategy.exponential-delay.max-backoff: 5 s

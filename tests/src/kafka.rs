@@ -15,7 +15,7 @@ use crate::ports::{address, free_port, listening};
 use crate::wait::until_within;
 
 /// JVMs start slowly on a busy machine.
-pub const JVM_PATIENCE: Duration = Duration::from_secs(300);
+pub const JVM_PATIENCE: Duration = Duration::from_secs(600);
 pub const USER: &str = "gateway";
 pub const PASSWORD: &str = "correct-horse-battery";
 

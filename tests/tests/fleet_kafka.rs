@@ -1,7 +1,7 @@
 //! The `kafka` upstream against real brokers.
 
 use std::collections::HashSet;
-use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{LazyLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use edge_tests::device::{self, Device, T0};
 use edge_tests::kafka::{JVM_PATIENCE, Kafka, PASSWORD, USER};
@@ -16,11 +16,11 @@ const DROPPED: &str = "edge_readings_dropped_total";
 static CLUSTER: LazyLock<RwLock<Kafka>> = LazyLock::new(|| RwLock::new(Kafka::start(2)));
 
 fn shared() -> RwLockReadGuard<'static, Kafka> {
-    CLUSTER.read().unwrap_or_else(PoisonError::into_inner)
+    CLUSTER.read().expect("no failed test that has left a broker dead")
 }
 
 fn exclusive() -> RwLockWriteGuard<'static, Kafka> {
-    CLUSTER.write().unwrap_or_else(PoisonError::into_inner)
+    CLUSTER.write().expect("no failed test that has left a broker dead")
 }
 
 /// Not yet started. `settings` are added to its upstream.
