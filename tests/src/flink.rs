@@ -35,6 +35,8 @@ fn flink_java(folder: &TempDir, heap: &str, class: &str) -> Command {
     }
     command.args(["--add-opens=java.base/sun.nio.ch=ALL-UNNAMED", "--add-exports=java.base/sun.net.util=ALL-UNNAMED"]);
     command.args(["java.io.tmpdir", "user.home"].map(|name| format!("-D{name}={}", folder.path().display())));
+    // Flink's own `pekko.startup-timeout` leaves this at 10 s, which a busy machine misses.
+    command.arg("-Dpekko.remote.classic.startup-timeout=120s");
     command.arg(format!("org.apache.flink.{class}"));
     command
 }
