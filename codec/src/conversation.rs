@@ -20,7 +20,7 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    #[inline]
+    #[inline(always)]
     pub fn hear<'a>(&mut self, format: &'a Format, frame: &'a [u8]) -> Result<Heard<'a>, Fault> {
         let view = format.framing.view(frame);
         let matches = |message: &&Message| message.conditions.iter().all(|test| test.holds(view));

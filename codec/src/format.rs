@@ -96,7 +96,7 @@ impl Format {
     }
 
     /// Finds the frame's message and checks that it fits. `None` means that the frame is ignored.
-    #[inline]
+    #[inline(always)]
     pub fn open<'a>(&'a self, frame: &'a [u8]) -> Result<Option<Frame<'a>>, Fault> {
         let view = self.framing.view(frame);
         let message = self.messages.iter().find(|message| message.conditions.iter().all(|test| test.holds(view)));

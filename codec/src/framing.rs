@@ -73,7 +73,7 @@ impl Framing {
         (self.min_size..=self.max_size).contains(&size).then_some(size)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn examine(&self, bytes: &[u8]) -> Candidate {
         if bytes.iter().zip(&self.sync).any(|(found, wanted)| found != wanted) {
             return Candidate::Bad { fault: Fault::Sync, size: 0 };

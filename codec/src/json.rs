@@ -128,7 +128,7 @@ impl Reading<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn write_field_value(out: &mut Vec<u8>, field: &Field, view: View) {
     let Some(place) = field.locate(view) else { return out.extend_from_slice(b"null") };
     let mut bytes = &view.bytes[place];

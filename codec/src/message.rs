@@ -133,17 +133,29 @@ impl Layout {
         let values = device.iter().chain(time.iter().flat_map(|time| time.values().map(|(_, value)| value)));
         // An array may be empty, so only its sign flag is a fixed place.
         let in_fields = fields.iter().flat_map(|field| field.value.places().skip(field.count.is_some().into()));
-        let reach = values.flat_map(Value::places).chain(in_fields).fold((0, 0), |(start, end), (at, size)| {
-            if at < 0 { (start, at.unsigned_abs().max(end)) } else { ((at.unsigned_abs() + size).max(start), end) }
-        });
-        Ok(Layout { has_arrays: fields.iter().any(|field| field.count.is_some()), device, time, fields, reach })
+        // "rest" fits wherever it starts within the frame, so most arrays need no check of their own.
+        let is_rest = |field: &&Field| matches!(field.count, Some(Count::Rest)) && field.value.at >= 0;
+        let rests = fields.iter().filter(is_rest).map(|field| (field.value.at, 0));
+        let reach =
+            values.flat_map(Value::places).chain(in_fields).chain(rests).fold((0, 0), |(start, end), (at, size)| {
+                if at < 0 { (start, at.unsigned_abs().max(end)) } else { ((at.unsigned_abs() + size).max(start), end) }
+            });
+        Ok(Layout {
+            has_arrays: fields.iter().any(|field| field.count.is_some() && !is_rest(&field)),
+            device,
+            time,
+            fields,
+            reach,
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fits(&self, view: View) -> bool {
-        self.reach.0 <= view.body_end
-            && self.reach.1 <= view.bytes.len()
-            && (!self.has_arrays
-                || self.fields.iter().all(|field| field.count.is_none() || field.locate(view).is_some()))
+        self.reach.0 <= view.body_end && self.reach.1 <= view.bytes.len() && (!self.has_arrays || self.arrays_fit(view))
+    }
+
+    #[inline(never)]
+    fn arrays_fit(&self, view: View) -> bool {
+        self.fields.iter().all(|field| field.count.is_none() || field.locate(view).is_some())
     }
 }

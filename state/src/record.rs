@@ -18,7 +18,7 @@ use crate::folder::{Folder, Name};
 pub(crate) const VERSION: u32 = 1;
 pub(crate) const FILE_HEADER_BYTES: u64 = 16;
 const FILE_MAGIC: &[u8; 8] = b"edgeagnt";
-const HEADER_BYTES: usize = 16;
+pub(crate) const HEADER_BYTES: usize = 16;
 const MAGIC: [u8; 4] = [0xE1, 0x7C, 0x0D, 0xA5];
 const READ_BYTES: usize = 128 << 10;
 const BLOCK_BYTES: usize = 4096;

@@ -15,7 +15,7 @@ use crate::ledger::Ledger;
 use crate::letters::Letters;
 use crate::position::{Cursor, Location};
 use crate::record::{self, Scanner};
-use crate::settings::{Lane, NOTICE_SOURCE, Settings};
+use crate::settings::{DedupMode, Lane, NOTICE_SOURCE, Settings};
 use crate::spool::entry::{Entry, Readings, Summary};
 use crate::upkeep::Checkpoints;
 
@@ -72,33 +72,35 @@ pub(crate) fn recover(folder: &Folder, settings: &Settings, random: u64) -> Resu
     let formats = Ledger::new(folder.clone(), 0, Books::default());
     formats.books().formats.extend(settings.formats.iter().map(|format| (format.id(), format.clone())));
     let (mut sightings, mut searched, mut undecoded) = (Sightings::default(), None, false);
-    let gap = replay(&formats, &segments, checkpoints.replay_from, &mut summary, |record, head, frames| {
-        letters.retired.extend(&head.retires);
-        checkpoints.note_commit(head.count.into(), frames.len() as u64);
-        if head.source == NOTICE_SOURCE {
-            return Ok(());
-        }
-        if !formats.books().formats.contains_key(&head.format)
-            && searched.replace(record.segment) != Some(record.segment)
-        {
-            formats.learn_formats(record.segment, segments[&record.segment])?;
-        }
-        let Some(format) = formats.books().formats.get(&head.format).cloned() else {
-            undecoded = true;
-            return Ok(());
-        };
-        if record >= dedup.sealed_through && dedup.wants_seal(head.accepted_ms) {
-            let _ = dedup.seal(record, head.accepted_ms);
-        }
-        sightings.clear();
-        for frame in format.frames(frames).filter_map(|bytes| format.open(bytes).ok().flatten()) {
-            for reading in frame.readings() {
-                let _ = sightings.add(&reading, head.naming(), &head.dedup_also, head.arrival_ns.unwrap_or(0));
+    let gap =
+        replay(&formats, &segments, checkpoints.replay_from, &mut summary, |record, head, frames, behind_hole| {
+            letters.retired.extend(&head.retires);
+            checkpoints.note_commit(head.count.into(), frames.len() as u64);
+            // What a power cut tore out of a commit is sent again, and must not be too old for the rest of it.
+            if head.source == NOTICE_SOURCE || (behind_hole && settings.dedup_mode == DedupMode::Newest) {
+                return Ok(());
             }
-        }
-        dedup.relearn(&sightings, record, head.accepted_ms);
-        Ok(())
-    })?;
+            if !formats.books().formats.contains_key(&head.format)
+                && searched.replace(record.segment) != Some(record.segment)
+            {
+                formats.learn_formats(record.segment, segments[&record.segment])?;
+            }
+            let Some(format) = formats.books().formats.get(&head.format).cloned() else {
+                undecoded = true;
+                return Ok(());
+            };
+            if record >= dedup.sealed_through && dedup.wants_seal(head.accepted_ms) {
+                let _ = dedup.seal(record, head.accepted_ms);
+            }
+            sightings.clear();
+            for frame in format.frames(frames).filter_map(|bytes| format.open(bytes).ok().flatten()) {
+                for reading in frame.readings() {
+                    let _ = sightings.add(&reading, head.naming(), &head.dedup_also, head.arrival_ns.unwrap_or(0));
+                }
+            }
+            dedup.relearn(&sightings, record, head.accepted_ms);
+            Ok(())
+        })?;
 
     // History that is newer than all that was replayed has keys that the device table never saw.
     let gap =
@@ -136,17 +138,23 @@ fn fsync_what_is_kept(folder: &Folder, listing: &[(Name, u64)]) -> Result<()> {
 }
 
 /// Adds the records from `from` on to the summary, and says whether any readings were missing between them.
+/// `visit` is also told whether damage precedes the record in its segment.
 fn replay(
     formats: &Ledger,
     segments: &BTreeMap<u64, u64>,
     from: Location,
     summary: &mut Summary,
-    mut visit: impl FnMut(Location, &Readings, &[u8]) -> Result<()>,
+    mut visit: impl FnMut(Location, &Readings, &[u8], bool) -> Result<()>,
 ) -> Result<bool> {
     let mut gap = false;
     for (&segment, &size) in segments.range(from.segment..) {
         let Some(mut scanner) = Scanner::open(&formats.folder, Kind::Segment.numbered(segment))? else { continue };
-        scanner.for_each(if segment == from.segment { from.offset } else { 0 }, size, |offset, payload| {
+        let start = if segment == from.segment { from.offset } else { 0 };
+        let (mut expected, mut behind_hole) = (start.max(record::FILE_HEADER_BYTES), false);
+        scanner.for_each(start, size, |offset, payload| {
+            behind_hole |= offset > expected;
+            gap |= behind_hole;
+            expected = offset + (record::HEADER_BYTES + payload.len()) as u64;
             match Entry::decode(payload) {
                 Some((Entry::Summary(later), _)) => {
                     let (mut tally, running_ms) = (std::mem::take(&mut summary.tally), summary.running_ms);
@@ -157,7 +165,7 @@ fn replay(
                 Some((Entry::Readings(head), frames)) => {
                     gap |= head.tally_before > summary.tally.of(&head.source);
                     summary.apply(&head);
-                    visit(Location { segment, offset }, &head, frames)?;
+                    visit(Location { segment, offset }, &head, frames, behind_hole)?;
                 }
                 Some((Entry::Positions { running_ms, tally, positions }, _)) => {
                     gap |= summary.tally.raise_to(&tally);
@@ -179,7 +187,7 @@ pub(crate) fn inspect(folder: &Folder) -> Result<Arc<Ledger>> {
     let formats = Ledger::new(folder.clone(), 0, Books::default());
     let mut summary = Summary::default();
     for &segment in segments.keys().rev() {
-        replay(&formats, &segments, Location { segment, offset: 0 }, &mut summary, |_, _, _| Ok(()))?;
+        replay(&formats, &segments, Location { segment, offset: 0 }, &mut summary, |_, _, _, _| Ok(()))?;
         if !summary.positions.is_empty() {
             break;
         }

@@ -10,10 +10,10 @@ use crate::folder::{Kind, Name};
 use crate::position::Location;
 use crate::store::Store;
 
-/// A restart replays at most this many readings, or this many for each device: saving a large table
-/// more often would cost more flash than the readings do.
+/// A restart replays at most this many readings, or this many for each device: sled writes about 60 bytes
+/// a device, so this keeps checkpoints to a tenth of what the readings cost in flash.
 const MIN_REPLAY_READINGS: u64 = 1 << 20;
-const REPLAY_READINGS_A_DEVICE: u64 = 8;
+const REPLAY_READINGS_A_DEVICE: u64 = 16;
 const MAX_REPLAY_BYTES: u64 = 256 << 20;
 const SAVED_DEVICE_BYTES: u64 = 32;
 const MIN_SAVED_RUNNING_MS: u64 = 60_000;
@@ -130,6 +130,8 @@ impl Store {
         if !self.purge_letters().is_empty() {
             return None;
         }
+        // Writing the table needs about as much memory as the recent keys had.
+        self.dedup.shrink();
         let pages = self.checkpoint_pages();
         let state = &mut self.checkpoints;
         (state.readings, state.bytes, state.dirty_since_ms, state.in_flight, state.retry_ms) = (0, 0, None, true, 0);

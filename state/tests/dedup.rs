@@ -1,6 +1,6 @@
 //! Dedup against a plain map, across seals, checkpoints, restarts, lost checkpoints and expiry.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -138,13 +138,17 @@ proptest! {
         let also = if by_content { vec![DedupAlso::Content] } else { Vec::new() };
         let mut rig = Rig::new(if text_ids { "site-" } else { "" }, also, |settings| settings.max_devices = max_devices);
         let mut accepted_at: HashMap<Key, Duration> = HashMap::new();
+        // A crash takes the running time back to the last write, which does not bring back what had expired.
+        let mut expired: HashSet<Key> = HashSet::new();
         for step in steps {
+            let now = rig.running_time();
+            expired.extend(accepted_at.iter().filter(|(_, at)| now > **at + HORIZON).map(|(key, _)| *key));
             match step {
                 Step::Offer((device, time, value)) => {
-                    let (key, now) = ((device, time, value * u8::from(by_content)), rig.running_time());
+                    let key = (device, time, value * u8::from(by_content));
                     let age = accepted_at.get(&key).map(|at| now.saturating_sub(*at));
                     if rig.offer(&[(device, time, value)]) == 1 {
-                        prop_assert!(age.is_none_or(|age| age > HORIZON), "a repeat got through after {age:?}");
+                        prop_assert!(age.is_none() || expired.remove(&key), "a repeat got through after {age:?}");
                         accepted_at.insert(key, now);
                     } else {
                         prop_assert!(age.is_some_and(|age| age <= HORIZON + GRACE), "dropped, with an age of {age:?}");

@@ -16,7 +16,8 @@ pub(super) fn block_size(keys: &[Key]) -> usize {
 }
 
 pub(super) fn write(keys: &[Key], out: &mut Vec<u8>) {
-    let (mut tags, mut ids, mut ends) = (Vec::new(), Vec::new(), Vec::new());
+    let column = || Vec::with_capacity(MAX_SERIES);
+    let (mut tags, mut ids, mut ends) = (column(), column(), column());
     for run in keys.chunk_by(|a, b| a.series == b.series) {
         tags.push(run[0].series.tag.into());
         ids.push(run[0].series.id);

@@ -81,8 +81,7 @@ impl History {
             file.append_keys(keys);
             (first_ms, merged_from) = (old.first_ms, old.merged_from);
         }
-        // The same order as the keys' own, in fewer comparisons.
-        keys.sort_unstable_by_key(|key| (u128::from(key.series.tag) << 64 | u128::from(key.series.id), key.stamp));
+        super::sort::sort(keys);
         keys.dedup();
         let coverage = Coverage { first_ms, last_ms, through, merged_from, keys: keys.len() };
         let file = Sealed::write(&self.folder, number, keys, coverage)?;

@@ -8,6 +8,7 @@ mod devices;
 mod history;
 mod recent;
 mod sealed;
+mod sort;
 
 use serde::{Deserialize, Serialize};
 use tracing::warn;
@@ -25,7 +26,7 @@ use crate::settings::{DedupMode, Settings};
 /// With their index these take 20 MiB.
 const MAX_RECENT_KEYS: usize = 768 << 10;
 /// How many look-ups have their cache misses overlapped.
-const WARM_GROUP: usize = 32;
+const WARM_GROUP: usize = 64;
 const SEAL_RETRY_MS: u64 = 10_000;
 
 /// What dedup no longer knows, in running time.
@@ -207,6 +208,13 @@ impl Dedup {
             self.history.collect_garbage();
         }
         Ok(())
+    }
+
+    /// Gives back the memory that a seal has kept.
+    pub fn shrink(&mut self) {
+        if self.recent.len() == 0 {
+            self.recent = Recent::new(self.seed);
+        }
     }
 
     pub fn clean_up(&mut self, now_ms: u64) {

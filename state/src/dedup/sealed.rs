@@ -36,6 +36,28 @@ struct BlockEntry {
     offset: u32,
     min_stamp: i64,
     max_stamp: i64,
+    /// A bit for each 64th of that span that holds a stamp. One late reading widens the span, but sets one bit.
+    occupied: [u8; 8],
+}
+
+impl BlockEntry {
+    fn new(keys: &[Key], offset: u32) -> BlockEntry {
+        let stamps = || keys.iter().map(|key| key.stamp);
+        let (min_stamp, max_stamp) = (stamps().min().unwrap_or(0), stamps().max().unwrap_or(0));
+        let entry = BlockEntry { first: keys[0], offset, min_stamp, max_stamp, occupied: [0; 8] };
+        BlockEntry { occupied: stamps().fold(0, |bits, stamp| bits | entry.bit(stamp)).to_le_bytes(), ..entry }
+    }
+
+    #[inline]
+    fn bit(&self, stamp: i64) -> u64 {
+        let shift = (self.max_stamp.abs_diff(self.min_stamp) | 32).ilog2() - 5;
+        1 << (stamp.abs_diff(self.min_stamp) >> shift)
+    }
+
+    #[inline]
+    fn may_hold(&self, stamp: i64) -> bool {
+        (self.min_stamp..=self.max_stamp).contains(&stamp) && u64::from_le_bytes(self.occupied) & self.bit(stamp) != 0
+    }
 }
 
 pub(super) struct Sealed {
@@ -58,11 +80,9 @@ impl Sealed {
         let size = folder.publish(name, |file| {
             let (mut out, mut written, mut index) = (record::file_header(), 0, Vec::new());
             while let Some(in_block) = keys.split_off(..block::block_size(keys)).filter(|keys| !keys.is_empty()) {
-                let stamps = || in_block.iter().map(|key| key.stamp);
-                let (start, first) = (out.len(), in_block[0]);
+                let start = out.len();
                 let offset = u32::try_from(written + start as u64).map_err(io::Error::other)?;
-                let (min_stamp, max_stamp) = (stamps().min().unwrap_or(0), stamps().max().unwrap_or(0));
-                index.push(BlockEntry { first, offset, min_stamp, max_stamp });
+                index.push(BlockEntry::new(in_block, offset));
                 block::write(in_block, &mut out);
                 out.extend_from_slice(&block_crc(&out[start..], offset).to_le_bytes());
                 if out.len() >= WRITE_BYTES {
@@ -136,8 +156,7 @@ impl Sealed {
             return false;
         }
         let Some(number) = self.index.partition_point(|block| block.first <= key).checked_sub(1) else { return false };
-        (self.index[number].min_stamp..=self.index[number].max_stamp).contains(&stamp)
-            && self.block(number).is_some_and(|block| block.contains(key))
+        self.index[number].may_hold(stamp) && self.block(number).is_some_and(|block| block.contains(key))
     }
 
     pub fn append_keys(&mut self, out: &mut Vec<Key>) {

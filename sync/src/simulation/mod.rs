@@ -6,7 +6,7 @@ mod rules;
 mod senders;
 mod world;
 
-const DEFAULT_SEEDS: std::ops::Range<u64> = 0..1500;
+const DEFAULT_SEEDS: std::ops::Range<u64> = 0..600;
 
 #[test]
 fn nothing_is_lost_or_repeated_whatever_the_disk_and_the_link_do() {

@@ -275,6 +275,7 @@ impl World {
 
     fn converge(&mut self, process: &mut Process) -> Result<(), Dead> {
         for _ in 0..HEALING_ROUNDS {
+            process.uptime += Duration::from_secs(1);
             if process.waiting.is_some() || !self.senders.all_acknowledged() {
                 self.admit(process)?;
             }
