@@ -20,14 +20,22 @@ pub struct Lookups {
     board: Arc<Board>,
     folder: Folder,
     workers: BTreeMap<String, JoinHandle<()>>,
-    saved_answers: u64,
+    /// The services' count of answers at the last save. `None` if some have come and the count has started again.
+    saved_answers: Option<u64>,
     next_save: Instant,
     saving: Option<JoinHandle<()>>,
 }
 
 impl Lookups {
     pub fn new(board: Arc<Board>, folder: Folder) -> Lookups {
-        Lookups { board, folder, workers: BTreeMap::new(), saved_answers: 0, next_save: Instant::now(), saving: None }
+        Lookups {
+            board,
+            folder,
+            workers: BTreeMap::new(),
+            saved_answers: Some(0),
+            next_save: Instant::now(),
+            saving: None,
+        }
     }
 
     fn services(&self) -> Vec<Arc<Service>> {
@@ -57,7 +65,9 @@ impl Lookups {
 
     pub fn install(&mut self, lookups: BTreeMap<String, Lookup>) {
         let old = self.services();
+        let all_saved = self.saved_answers == Some(answers(&old));
         self.board.running().lookups = lookups;
+        self.saved_answers = all_saved.then(|| answers(&self.services()));
         let mut workers = BTreeMap::new();
         for service in self.services() {
             let name = service.settings.name.clone();
@@ -100,11 +110,8 @@ impl Lookups {
 
     fn begin_save(&mut self) {
         let (services, folder) = (self.services(), self.folder.clone());
-        let (answers, cached) = services
-            .iter()
-            .map(|service| service.figures())
-            .fold((0, 0), |sum, one| (sum.0 + one.answers, sum.1 + one.cached));
-        if std::mem::replace(&mut self.saved_answers, answers) != answers && answers > 0 {
+        if self.saved_answers.replace(answers(&services)) != self.saved_answers && !services.is_empty() {
+            let cached: usize = services.iter().map(|service| service.figures().cached).sum();
             self.next_save = Instant::now() + Duration::from_secs(cached as u64) / SAVED_ENTRIES_A_SECOND;
             self.saving = Some(tokio::task::spawn_blocking(move || {
                 if let Err(error) = folder.save_cache(services.iter().flat_map(|service| service.export())) {
@@ -113,4 +120,8 @@ impl Lookups {
             }));
         }
     }
+}
+
+fn answers(services: &[Arc<Service>]) -> u64 {
+    services.iter().map(|service| service.figures().answers).sum()
 }
