@@ -9,7 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use edge_codec::{Fault, Format, Rejected};
 use edge_state::{
-    Admission, Error, Folder, Intake, Origin, Reader, Settings, Source, Store, Stored, Upstream, export, read_letters,
+    Admission, Error, Folder, Intake, Lane, Origin, Reader, Settings, Source, Store, Stored, Upstream, export,
+    read_letters,
 };
 use tempfile::TempDir;
 
@@ -106,9 +107,10 @@ fn check_stored(stored: &Stored) -> bool {
 }
 
 fn deliver(store: &Store, upstream: &str) -> Result<(), Error> {
-    let mut reader = Reader::new(store.ledger().clone(), upstream).expect("the store knows its upstreams");
+    let mut reader =
+        Reader::new(store.ledger().clone(), upstream, Lane::Readings).expect("the store knows its upstreams");
     reader.read(check_stored)?;
-    store.ledger().delivered(upstream, reader.progress());
+    store.ledger().delivered(reader.progress());
     Ok(())
 }
 
@@ -129,7 +131,7 @@ fn recover(path: &Path) -> Result<(), Error> {
     store.tick(uptime);
     // The first round repeats old keys, which reads the sealed ones.
     [0, 9].into_iter().try_for_each(|round| feed(&mut store, round))?;
-    store.ledger().accounts(uptime);
+    store.ledger().accounts(Lane::Readings, uptime);
     UPSTREAMS.iter().try_for_each(|upstream| deliver(&store, upstream))?;
     store.vitals();
     store.devices();
