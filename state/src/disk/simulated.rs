@@ -85,7 +85,11 @@ impl Machine {
         self.step(&[(self.faults.no_space, ENOSPC), (self.faults.write_error, EIO)])
     }
 
+    /// Reads go on after a crash: they stand for what other threads saw just before it.
     fn read_step(&mut self) -> io::Result<()> {
+        if self.crashed {
+            return Ok(());
+        }
         let outcome = self.step(&[(if self.read_errors < 2 { self.faults.read_error } else { 0.0 }, EIO)]);
         self.read_errors = if outcome.is_err() { self.read_errors + 1 } else { 0 };
         outcome

@@ -226,12 +226,10 @@ impl World {
     }
 
     fn last_words(&mut self, process: &mut Process) {
-        if !self.disk.has_crashed() {
-            let delivery = &mut process.links[0].0;
-            while let Ok(Some(batch)) = delivery.next_batch(LIMITS, process.uptime, true) {
-                self.consumers[0].receive(&batch.payload);
-                delivery.accepted(batch.id, LIMITS, process.uptime);
-            }
+        let delivery = &mut process.links[0].0;
+        while let Ok(Some(batch)) = delivery.next_batch(LIMITS, process.uptime, true) {
+            self.consumers[0].receive(&batch.payload);
+            delivery.accepted(batch.id, LIMITS, process.uptime);
         }
     }
 
