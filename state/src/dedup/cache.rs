@@ -9,13 +9,15 @@ const MAX_BYTES: usize = 3 << 20;
 #[derive(Default)]
 pub(super) struct BlockCache {
     bytes: Vec<u8>,
-    /// By the numbers of file and block.
-    places: HashMap<(u64, usize), Range<usize>>,
+    /// By the file's number and the block's offset.
+    places: HashMap<(u64, u64), Range<usize>>,
+    /// The stretches of index that the files have read.
+    pub loaded_stretches: usize,
 }
 
 impl BlockCache {
     /// `read` appends a block that is not yet here. One that is damaged stays empty, as a bad sector is slow to fail.
-    pub fn get(&mut self, file: u64, block: usize, read: impl FnOnce(&mut Vec<u8>)) -> &[u8] {
+    pub fn get(&mut self, file: u64, block: u64, read: impl FnOnce(&mut Vec<u8>)) -> &[u8] {
         if self.bytes.len() >= MAX_BYTES {
             self.bytes.clear();
             self.places.clear();

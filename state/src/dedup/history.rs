@@ -10,6 +10,9 @@ use crate::error::Result;
 use crate::format::position::Location;
 use crate::intake::key::Key;
 
+/// They take 1.5 MiB, and cover 6 million keys of a large fleet or 30 million of a small one.
+const MAX_LOADED_STRETCHES: usize = 2048;
+
 pub(super) struct History {
     folder: Folder,
     files: Vec<Sealed>,
@@ -73,12 +76,21 @@ impl History {
     /// Looks in the files that were begun by `begun_by_ms`, newest first.
     #[inline(never)]
     pub fn contains(&mut self, key: Key, begun_by_ms: u64) -> bool {
-        self.files.iter().rev().any(|file| {
+        if self.cache.loaded_stretches >= MAX_LOADED_STRETCHES {
+            self.unload_indexes();
+        }
+        self.files.iter_mut().rev().any(|file| {
             file.coverage.first_ms <= begun_by_ms && file.contains(key, &mut self.cache)
         })
     }
 
+    fn unload_indexes(&mut self) {
+        self.files.iter_mut().for_each(Sealed::unload_index);
+        self.cache.loaded_stretches = 0;
+    }
+
     pub fn shrink(&mut self) {
+        self.unload_indexes();
         self.cache = BlockCache::default();
     }
 
@@ -94,7 +106,7 @@ impl History {
         let number = self.next_number;
         self.next_number += 1;
         let mut merged_from = number;
-        for file in self.files.iter().rev() {
+        for file in self.files.iter_mut().rev() {
             let old = file.coverage;
             if old.keys > 2 * keys.len()
                 || old.keys + keys.len() > max_keys

@@ -7,6 +7,7 @@ mod block;
 mod cache;
 mod devices;
 mod history;
+mod index;
 mod recent;
 mod sealed;
 mod sort;

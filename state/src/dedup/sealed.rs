@@ -2,12 +2,14 @@
 //! the index's offset in the last eight bytes.
 
 use std::io;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::block::{Block, Packer};
 use super::cache::BlockCache;
+use super::index::{BlockEntry, Index, Stretch};
 use crate::disk::folder::{Folder, Kind, Name};
 use crate::disk::interface::DiskFile;
 use crate::error::Result;
@@ -18,8 +20,7 @@ use crate::format::version::file_header;
 use crate::intake::key::Key;
 
 const WRITE_BYTES: usize = 256 << 10;
-const STRETCH_BLOCKS: usize = 16;
-const MAX_BLOCK_BYTES: u64 = 16 << 10;
+const MAX_PART_BYTES: u64 = 16 << 10;
 
 /// What a file covers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -34,58 +35,12 @@ pub(super) struct Coverage {
     pub keys: usize,
 }
 
-#[derive(Serialize, Deserialize)]
-struct BlockEntry {
-    first: Key,
-    offset: u32,
-    min_stamp: i64,
-    max_stamp: i64,
-    /// A bit for each 64th of that span that holds a stamp. One late reading widens the span, but sets one bit.
-    occupied: [u8; 8],
-}
-
-impl BlockEntry {
-    fn new(keys: &[Key], offset: u32) -> BlockEntry {
-        let stamps = || keys.iter().map(|key| key.stamp);
-        let (min_stamp, max_stamp) = (stamps().min().unwrap_or(0), stamps().max().unwrap_or(0));
-        let entry = BlockEntry {
-            first: keys[0],
-            offset,
-            min_stamp,
-            max_stamp,
-            occupied: [0; 8],
-        };
-        BlockEntry {
-            occupied: stamps()
-                .fold(0, |bits, stamp| bits | entry.bit(stamp))
-                .to_le_bytes(),
-            ..entry
-        }
-    }
-
-    #[inline]
-    fn bit(&self, stamp: i64) -> u64 {
-        let shift = (self.max_stamp.abs_diff(self.min_stamp) | 32).ilog2() - 5;
-        1 << (stamp.abs_diff(self.min_stamp) >> shift)
-    }
-
-    #[inline]
-    fn may_hold(&self, stamp: i64) -> bool {
-        (self.min_stamp..=self.max_stamp).contains(&stamp)
-            && u64::from_le_bytes(self.occupied) & self.bit(stamp) != 0
-    }
-}
-
 pub(super) struct Sealed {
     pub name: Name,
     pub coverage: Coverage,
     pub size: u64,
-    file: Box<dyn DiskFile>,
-    index: Vec<BlockEntry>,
-    /// The first key of each stretch of the index. Searching these first spares most of its cache misses.
-    guide: Vec<Key>,
-    index_offset: u64,
-    stamps: std::ops::RangeInclusive<i64>,
+    file: Parts,
+    index: Index,
 }
 
 impl Sealed {
@@ -136,85 +91,89 @@ impl Sealed {
         if found.is_none() {
             found = scanner.next(0, size)?;
         }
-        let (Some(place), Ok((coverage, index))) = (found, postcard::from_bytes(scanner.payload()))
-        else {
-            return Ok(None);
+        let sealed = |record| {
+            let ((coverage, _block_count), entries) =
+                postcard::take_from_bytes::<(Coverage, usize)>(scanner.payload()).ok()?;
+            Some(Sealed {
+                name,
+                coverage,
+                size,
+                file: Parts { name, file },
+                index: Index::outline(entries, record)?,
+            })
         };
-        let mut index: Vec<BlockEntry> = index;
-        index.shrink_to_fit();
-        let stamps = index.iter().map(|block| block.min_stamp).min().unwrap_or(0)
-            ..=index.iter().map(|block| block.max_stamp).max().unwrap_or(0);
-        let guide = index
-            .iter()
-            .step_by(STRETCH_BLOCKS)
-            .map(|block| block.first)
-            .collect();
-        Ok(Some(Sealed {
-            name,
-            coverage,
-            size,
-            file,
-            index,
-            guide,
-            index_offset: place.start,
-            stamps,
-        }))
+        Ok(found.and_then(sealed))
     }
 
-    /// Appends a block, or nothing if it is damaged: a repeat may get through, but no new reading is dropped.
-    fn read_block(&self, number: usize, out: &mut Vec<u8>) {
-        let (offset, start) = (self.index[number].offset, out.len());
-        let end = self
-            .index
-            .get(number + 1)
-            .map_or(self.index_offset, |next| next.offset.into());
-        out.resize(
-            start + end.saturating_sub(offset.into()).min(MAX_BLOCK_BYTES) as usize,
-            0,
-        );
-        let read = (0..3).any(|_| self.file.read_at(&mut out[start..], offset.into()).is_ok());
-        let intact = |(block, crc): (&[u8], &[u8; 4])| {
-            record::agree(u32::from_le_bytes(*crc), block_crc(block, offset))
+    pub fn contains(&mut self, key: Key, cache: &mut BlockCache) -> bool {
+        let Some(stretch) = self.index.stretch_for(key) else {
+            return false;
         };
-        if !read || !out[start..].split_last_chunk().is_some_and(intact) {
+        if !stretch.is_loaded() {
+            self.file.load(stretch);
+            cache.loaded_stretches += 1;
+        }
+        stretch.block_for(key).is_some_and(|place| {
+            let bytes = cache.get(self.name.number, place.start, |out| {
+                self.file.read_block(place, out)
+            });
+            Block::parse(bytes).is_some_and(|block| block.contains(key))
+        })
+    }
+
+    pub fn unload_index(&mut self) {
+        self.index.unload();
+    }
+
+    pub fn append_keys(&mut self, out: &mut Vec<Key>) {
+        let mut bytes = Vec::new();
+        for stretch in &mut self.index.stretches {
+            self.file.load(stretch);
+            for place in stretch.blocks() {
+                bytes.clear();
+                self.file.read_block(place, &mut bytes);
+                out.extend(Block::parse(&bytes).iter().flat_map(Block::keys));
+            }
+        }
+        self.index.unload();
+    }
+}
+
+/// Reads parts of a file. One that is damaged is empty: a repeat may get through, but no new reading is dropped.
+struct Parts {
+    name: Name,
+    file: Box<dyn DiskFile>,
+}
+
+impl Parts {
+    fn load(&self, stretch: &mut Stretch) {
+        let mut bytes = Vec::new();
+        self.read(stretch.place.clone(), &mut bytes, |bytes| {
+            crc32fast::hash(bytes) == stretch.crc
+        });
+        stretch.load(&bytes);
+    }
+
+    fn read_block(&self, place: Range<u64>, out: &mut Vec<u8>) {
+        let offset = place.start as u32;
+        self.read(place, out, |bytes| {
+            bytes.split_last_chunk().is_some_and(|(block, crc)| {
+                record::agree(u32::from_le_bytes(*crc), block_crc(block, offset))
+            })
+        });
+    }
+
+    fn read(&self, place: Range<u64>, out: &mut Vec<u8>, is_intact: impl Fn(&[u8]) -> bool) {
+        let (offset, start) = (place.start, out.len());
+        let size = place.end.saturating_sub(offset).min(MAX_PART_BYTES);
+        out.resize(start + size as usize, 0);
+        let read = (0..3).any(|_| self.file.read_at(&mut out[start..], offset).is_ok());
+        if !read || !is_intact(&out[start..]) {
             warn!(
                 "{}: damaged at byte {offset}; some repeats may not be recognised",
                 self.name.text()
             );
             out.truncate(start);
-        }
-    }
-
-    pub fn contains(&self, key: Key, cache: &mut BlockCache) -> bool {
-        let stamp = key.stamp;
-        if !self.stamps.contains(&stamp) {
-            return false;
-        }
-        let Some(stretch) = self
-            .guide
-            .partition_point(|first| *first <= key)
-            .checked_sub(1)
-        else {
-            return false;
-        };
-        let start = stretch * STRETCH_BLOCKS;
-        let number = start
-            + self.index[start + 1..]
-                .iter()
-                .take_while(|block| block.first <= key)
-                .take(STRETCH_BLOCKS)
-                .count();
-        self.index[number].may_hold(stamp)
-            && Block::parse(cache.get(self.name.number, number, |out| self.read_block(number, out)))
-                .is_some_and(|block| block.contains(key))
-    }
-
-    pub fn append_keys(&self, out: &mut Vec<Key>) {
-        let mut bytes = Vec::new();
-        for number in 0..self.index.len() {
-            bytes.clear();
-            self.read_block(number, &mut bytes);
-            out.extend(Block::parse(&bytes).iter().flat_map(Block::keys));
         }
     }
 }

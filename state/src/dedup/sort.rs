@@ -15,14 +15,14 @@ pub(super) fn rank(key: &Key) -> u128 {
 }
 
 pub(super) fn sort(keys: &mut [Key]) {
-    let differing = if keys.len() < MIN_KEYS {
-        0
-    } else {
-        keys.iter()
-            .fold(0, |bits, key| bits | rank(key) ^ rank(&keys[0]))
-    };
-    if differing == 0 {
+    if keys.len() < MIN_KEYS {
         return keys.sort_unstable_by_key(|key| (rank(key), key.stamp));
+    }
+    let differing = keys
+        .iter()
+        .fold(0, |bits, key| bits | rank(key) ^ rank(&keys[0]));
+    if differing == 0 {
+        return keys.sort_unstable_by_key(|key| key.stamp);
     }
     let shift = differing.ilog2().saturating_sub(7);
     let bucket = |key: &Key| usize::from((rank(key) >> shift) as u8);
