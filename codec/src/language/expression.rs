@@ -124,6 +124,12 @@ impl Variables {
         }
     }
 
+    #[inline(always)]
+    fn is_text(&self, datum: Datum, wanted: &str) -> bool {
+        // Most are a letter or two, for which a call of `memcmp` costs more than the loop.
+        matches!(self.scalar(datum), Scalar::Text(text) if text.bytes().eq(wanted.bytes()))
+    }
+
     /// A text as it is, or a number's digits.
     pub fn spelled(&self, datum: Datum) -> Option<std::borrow::Cow<'_, str>> {
         Some(match self.scalar(datum) {
@@ -203,6 +209,8 @@ pub(crate) enum Expression {
     Not(Box<Expression>),
     Binary(Operator, Box<[Expression; 2]>),
     Choice(Box<[Expression; 3]>),
+    /// `name == 'text'`, which text formats ask of most frames.
+    IsText(usize, Box<str>),
 }
 
 impl Expression {
@@ -266,6 +274,9 @@ impl Expression {
             Expression::Text(text) => variables.keep(text),
             Expression::Remaining => Datum::Integer(variables.remaining as i128),
             Expression::Not(inner) => Datum::Bool(!inner.evaluate(variables).is_true()),
+            Expression::IsText(slot, text) => {
+                Datum::Bool(variables.is_text(variables.slots[*slot], text))
+            }
             Expression::Choice(parts) => {
                 let holds = parts[0].evaluate(variables).is_true();
                 parts[if holds { 1 } else { 2 }].evaluate(variables)
@@ -390,7 +401,12 @@ impl<'a> Parser<'a> {
             && level >= min_level
         {
             self.take(sign.len());
-            left = Expression::Binary(operator, Box::new([left, self.binary(level + 1)?]));
+            left = match (left, sign, self.binary(level + 1)?) {
+                (Expression::Variable(slot), "==", Expression::Text(text)) => {
+                    Expression::IsText(slot, text)
+                }
+                (left, _, right) => Expression::Binary(operator, Box::new([left, right])),
+            };
         }
         Ok(left)
     }

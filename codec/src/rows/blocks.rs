@@ -184,6 +184,11 @@ impl Machine<'_> {
         if !self.go_to(repeat.locator.at.as_ref(), input) {
             return refuse(Fault::Short, "a repeat begins beyond the end");
         }
+        if let Some(count) = limit
+            && self.read_pairs(repeat, count, input)?
+        {
+            return Ok(());
+        }
         let size = repeat
             .locator
             .size

@@ -5,6 +5,7 @@ pub(crate) mod cuts;
 mod input;
 pub(crate) mod machine;
 mod members;
+mod naturals;
 pub(crate) mod outcome;
 pub(crate) mod pipeline;
 mod values;

@@ -7,7 +7,7 @@ use super::outcome::{Flow, refuse};
 use crate::fault::Fault;
 use crate::language::expression::{Datum, Expression};
 use crate::language::scaling::Number;
-use crate::language::step::{Compute, Count, FieldTarget, Locator, Natural, Read, Size, Target};
+use crate::language::step::{Compute, Count, FieldTarget, Locator, Read, Target};
 use crate::language::value::{Kind, Value, unpadded};
 use crate::values::json_tree::JsonTree;
 use crate::values::row::CellName;
@@ -44,12 +44,9 @@ impl Machine<'_> {
     /// Says whether the offset exists.
     #[inline(always)]
     pub fn go_to(&mut self, at: Option<&Expression>, input: &mut Input) -> bool {
-        at.is_none_or(|at| {
-            self.evaluate(at, input)
-                .integer()
-                .and_then(|at| input.go_to(at))
-                .is_some()
-        })
+        let Some(at) = at else { return true };
+        let at = self.evaluate(at, input).integer();
+        at.and_then(|at| input.go_to(at)).is_some()
     }
 
     /// Finds a step's bytes, and moves past them. `own_size` is that of its type, or 0.
@@ -136,50 +133,6 @@ impl Machine<'_> {
             .captures(bytes)
             .and_then(|found| found.get(usize::from(found.len() > 1)));
         Ok(found.map_or(Found::Missing, |found| Found::Bytes(found.as_bytes())))
-    }
-
-    /// Gives false, and does nothing, where the long way is needed.
-    #[inline(always)]
-    pub fn read_natural(&mut self, natural: &Natural, input: &mut Input) -> bool {
-        let Scratch {
-            variables, cells, ..
-        } = &mut *self.scratch;
-        let size = match natural.size {
-            Size::Fixed(size) => size,
-            Size::InSlot(slot) => match variables.slots[slot] {
-                Datum::Integer(size @ 1..=8) => size as usize,
-                _ => return false,
-            },
-        };
-        let Material::Bytes(bytes) = input.material else {
-            return false;
-        };
-        if size > input.remaining()
-            || self.output.notes.is_some()
-            || self.has_samples != self.in_sample
-        {
-            return false;
-        }
-        let number = natural.order.read_start(&bytes[input.next..], size);
-        let cells = &mut cells[usize::from(self.in_sample)];
-        match natural.field {
-            None => {}
-            Some(FieldTarget::Declared(place)) => {
-                cells.name(self.schema, CellName::Declared(place))
-            }
-            Some(FieldTarget::Template(place, slot)) => match variables.slots[slot] {
-                Datum::Integer(id) if id as u64 as i128 == id => {
-                    cells.name(self.schema, CellName::Numbered(place, id as u64))
-                }
-                _ => return false,
-            },
-        }
-        if natural.field.is_some() {
-            cells.scalar(Scalar::Integer(number.into()));
-        }
-        variables.slots[natural.slot] = Datum::Integer(number.into());
-        input.next += size;
-        true
     }
 
     #[inline(never)]

@@ -169,3 +169,29 @@ fn a_day_ends_at_24_00_00_and_no_later() {
     assert!(read(steps, b"2026-02-28 24:00:00").readings[0].contains("2026-03-01T00:00:00Z"));
     read(steps, b"2026-02-28 24:00:01").is_refused(Fault::Time, "24:00:01");
 }
+
+#[test]
+fn pairs_of_id_and_value_give_the_same_on_the_short_way_as_on_the_long() {
+    let steps = |condition: &str| {
+        format!(
+            "{{ name = '_width', type = 'u8' }}, {{ name = '_n', type = 'u8' }},
+            {{ repeat = '_n', read = [{{ {condition} name = '_id', type = 'uint', size = '_width' }},
+                {{ name = 'io_{{_id}}', type = 'u16' }}] }},
+            {{ name = 'last', value = '_id' }}, {{ name = 'left', value = 'remaining' }}"
+        )
+    };
+    let (short, long) = (steps(""), steps("if = 'true',"));
+    read(&short, bytes("01 03 07 0001 08 0102 07 0003 FF"))
+        .has_fields(json!([{"io_8": 258, "io_7": 3, "last": 7, "left": 1}]));
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let mut frame = vec![random.u8(..10), random.u8(..6)];
+        frame.extend((0..random.usize(..40)).map(|_| random.u8(..3)));
+        let [short, long] = [&short, &long].map(|steps| read(steps, &frame));
+        assert_eq!(
+            (short.readings, short.details),
+            (long.readings, long.details),
+            "{frame:?}"
+        );
+    }
+}

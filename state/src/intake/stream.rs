@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use edge_codec::{
-    Arrival, Conversation, Cuts, Fault, Naming, Outcome, Output, Piece, Reading, Received, Rejected,
+    Arrival, Conversation, Cuts, Definition, Fault, Naming, Outcome, Output, Piece, Reading,
+    Received, Rejected,
 };
 
 use crate::intake::chunk::{Chunk, Content, ROWS, Rejection, Run, Span};
@@ -176,6 +177,10 @@ impl Intake {
         let (source, mut output, mut used) = (&*self.origin.source, Output::default(), 0);
         let (definition, mut arrival) = (chunk.definition(), Arrival::at(chunk.arrival_ns));
         arrival.max_row_bytes = source.max_row_bytes;
+        // Growing a little at a time would copy them all twice over.
+        if chunk.rows.is_empty() && run.len() >= CHUNK_FRAME_BYTES / 4 {
+            chunk.rows.reserve(CHUNK_FRAME_BYTES + 4096);
+        }
         let mut rest = &run[..];
         while let Some(cut) =
             self.cuts
@@ -192,10 +197,8 @@ impl Intake {
                     .decode(cut, &mut self.conversation.login, arrival, &mut output);
             let outcome = decoded.and_then(|outcome| match outcome {
                 Outcome::Readings(1..) => {
-                    Ok(
-                        add_keys(chunk, &self.origin, definition.readings(&output.rows))
-                            .map(|()| outcome)?,
-                    )
+                    add_rows(chunk, &self.origin, &definition, &output.rows)?;
+                    Ok(outcome)
                 }
                 Outcome::Unmatched if source.keep_unmatched => Err(Fault::Unmatched.into()),
                 _ => Ok(outcome),
@@ -206,21 +209,8 @@ impl Intake {
                     (chunk.ignored, chunk.unmatched) = (chunk.ignored + 1, chunk.unmatched + 1)
                 }
                 Ok(Outcome::Readings(count)) => {
-                    let mut rest = &output.rows[..];
-                    while let Some(row) = definition
-                        .first_unit(rest)
-                        .and_then(|row| rest.split_off(..row.bytes().len()))
-                    {
-                        let start = chunk.rows.len() as u32;
-                        chunk.rows.extend_from_slice(row);
-                        chunk.spans.push(Span {
-                            run: ROWS,
-                            bytes: start..chunk.rows.len() as u32,
-                            readings: 1,
-                        });
-                        chunk.frames_of_rows.push(offsets.clone());
-                    }
-                    chunk.frame_bytes = chunk.rows.len();
+                    let rows = chunk.spans.len();
+                    chunk.frames_of_rows.resize(rows, offsets.clone());
                     chunk.ignored += u64::from(count == 0);
                     chunk.replies.extend_from_slice(&output.replies);
                     chunk
@@ -313,6 +303,34 @@ fn add_keys<'a>(
         }
     });
     added.inspect_err(|_| chunk.keys.all.truncate(before))
+}
+
+/// Adds all of a frame's rows, or none.
+fn add_rows(
+    chunk: &mut Chunk,
+    origin: &Origin,
+    definition: &Definition,
+    rows: &[u8],
+) -> Result<(), Fault> {
+    let (before, mut rest) = ((chunk.keys.all.len(), chunk.spans.len()), rows);
+    let mut start = chunk.rows.len() as u32;
+    while let Some(row) = definition.first_unit(rest) {
+        if let Err(fault) = add_keys(chunk, origin, std::iter::once(row.reading(0))) {
+            chunk.keys.all.truncate(before.0);
+            chunk.spans.truncate(before.1);
+            return Err(fault);
+        }
+        let end = start + row.bytes().len() as u32;
+        chunk.spans.push(Span {
+            run: ROWS,
+            bytes: start..end,
+            readings: 1,
+        });
+        (start, rest) = (end, &rest[row.bytes().len()..]);
+    }
+    chunk.rows.extend_from_slice(rows);
+    chunk.frame_bytes = chunk.rows.len();
+    Ok(())
 }
 
 fn reject(chunk: &mut Chunk, rejection: Rejection) {

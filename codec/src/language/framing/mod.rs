@@ -26,6 +26,8 @@ pub(crate) struct Framing {
     pub needs_context: bool,
     /// The bytes with which a frame can begin in the midst of noise.
     first_bytes: [bool; 256],
+    /// The fillers of one byte with which nothing else can begin, such as the ends of lines.
+    lone_fillers: [bool; 256],
 }
 
 impl Framing {
@@ -73,6 +75,11 @@ impl Framing {
                             .first()
                             .is_none_or(|first| usize::from(*first) == byte)
                     })
+            }),
+            lone_fillers: std::array::from_fn(|byte| {
+                let marks = shapes.iter().map(|shape| &shape.sync).chain(&fillers);
+                let begun = marks.filter(|mark| mark.first() == Some(&(byte as u8)));
+                fillers.contains(&vec![byte as u8]) && begun.count() == 1
             }),
             shapes,
             fillers,
@@ -133,6 +140,15 @@ impl Framing {
     pub fn examine(&self, bytes: &[u8], place: Place) -> Candidate {
         if self.is_simple {
             self.shapes[0].examine_plain(bytes, 0)
+        } else if let Some(&byte) = bytes.first()
+            && self.lone_fillers[usize::from(byte)]
+            && place.is_boundary
+            && !place.is_start
+        {
+            Candidate::Intact {
+                size: 1,
+                shape: FILLER,
+            }
         } else {
             self.examine_all(bytes, place)
         }

@@ -391,8 +391,12 @@ impl Condition {
 
     #[inline(never)]
     fn spells(&self, text: &str, view: View) -> bool {
-        self.value
-            .bytes(view)
-            .is_some_and(|bytes| self.value.with_text(bytes, |found| found == text))
+        self.value.bytes(view).is_some_and(|bytes| {
+            if self.value.kind == Kind::Text && bytes.is_ascii() {
+                unpadded(bytes).iter().eq(text.as_bytes())
+            } else {
+                self.value.with_text(bytes, |found| found == text)
+            }
+        })
     }
 }

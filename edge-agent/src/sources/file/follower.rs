@@ -45,6 +45,9 @@ pub const LINGER: Duration = Duration::from_secs(5);
 const SETTLING: Duration = Duration::from_millis(200);
 /// Bounds the memory of many files that all have something to read.
 static READS: Semaphore = Semaphore::const_new(32);
+/// Each read wakes two threads, so a few of the files with much to read get larger ones.
+const LARGE_READ_BYTES: usize = 4 * READ_BYTES;
+static LARGE_READS: Semaphore = Semaphore::const_new(4);
 
 pub fn version(metadata: &Metadata) -> Version {
     (metadata.len(), metadata.ctime(), metadata.ctime_nsec())
@@ -206,6 +209,10 @@ impl<'a> Follower<'a> {
             let Some(_turn) = self.context.unless_stopped(READS.acquire()).await else {
                 return Ok(());
             };
+            let large = LARGE_READS.try_acquire().ok().filter(|_| has_advanced);
+            if large.is_some() {
+                size = size.max(LARGE_READ_BYTES);
+            }
             let (file, offset, held) = (
                 self.file.clone(),
                 self.mark.offset,
@@ -334,7 +341,21 @@ impl<'a> Follower<'a> {
         Ok(true)
     }
 
-    async fn decode(&mut self, window: &Window, new: &[u8], last: bool, at_end: bool) {
+    /// In parts, which bounds the chunks that wait for the queue, and the time for which other sources wait.
+    async fn decode(&mut self, window: &Window, mut new: &[u8], last: bool, at_end: bool) {
+        while new.len() > READ_BYTES
+            && let Some(part) = new.split_off(..READ_BYTES)
+        {
+            self.decode_part(window, part, last, false).await;
+            if self.context.controls().stop {
+                return;
+            }
+            tokio::task::yield_now().await;
+        }
+        self.decode_part(window, new, last, at_end).await;
+    }
+
+    async fn decode_part(&mut self, window: &Window, new: &[u8], last: bool, at_end: bool) {
         self.decoder.buffer.bytes.extend_from_slice(new);
         self.context
             .stats
