@@ -18,7 +18,7 @@ use crate::cli::ConfigArgs;
 use crate::commit::committer::Committer;
 use crate::config::remote::Versions;
 use crate::control::server::{Order, Server, Stopped};
-use crate::process::descriptors;
+use crate::process::{code_pages, descriptors};
 use crate::registry::Registry;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
@@ -117,6 +117,7 @@ impl Agent {
         let (mut next_sample, mut next_look, mut shown) =
             (Instant::now(), Instant::now(), String::new());
         let (mut outcome, mut closes_windows) = (Ok(()), bounded);
+        code_pages::release();
         loop {
             tokio::select! {
                 _ = self.signals.terminate.recv() => break,
@@ -244,6 +245,7 @@ impl Agent {
             }
         }
         systemd::ready();
+        code_pages::release();
         outcome
     }
 

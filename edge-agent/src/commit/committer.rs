@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use edge_state::{
     CommitLoop, CommitTiming, DedupMode, DeliveryState, Event, Processor, Settings, Store,
-    StoreStats,
+    StoreStats, Urgency,
 };
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::submission::{QueuePermit, Submission};
-use super::thread::{Loop, Request, Shared, Worker, exit_if_fatal};
+use super::thread::{Loop, NAP, Request, Requests, Shared, Worker, exit_if_fatal};
 
 const QUEUE_BYTES: usize = 2 << 20;
 const EXPRESS_QUEUE_BYTES: usize = 2 << 20;
@@ -21,7 +21,7 @@ const EXPRESS_CHUNK_BYTES: usize = 4 << 10;
 
 #[derive(Clone)]
 pub struct Committer {
-    requests: mpsc::Sender<Request>,
+    requests: Requests,
     bulk_queue: Arc<Semaphore>,
     express_queue: Arc<Semaphore>,
     /// In `newest` mode, a device's next connection must not overtake what its last one left in the queue.
@@ -36,25 +36,27 @@ impl Committer {
         timing: CommitTiming,
         latency: metrics::Histogram,
     ) -> std::io::Result<Committer> {
-        let (requests, inbox) = mpsc::channel();
+        let (queue, inbox) = mpsc::channel();
         let shared = Arc::new(Shared {
             epoch: Instant::now(),
             unconfirmed: AtomicU64::new(0),
             store_stats: Mutex::new(store.stats()),
             over_budget_until_ms: AtomicU64::new(0),
+            spaced_until_ms: AtomicU64::new(0),
             obstacle: watch::Sender::new(None),
         });
-        let (delivery_state, wake) = (store.delivery_state().clone(), requests.clone());
-        delivery_state.on_progress(move || drop(wake.send(Request::Event(Event::Progress))));
+        let delivery_state = store.delivery_state().clone();
         let commit_loop = CommitLoop::new(store, timing);
-        Worker {
+        let requests = Worker {
             commit_loop,
             shared: shared.clone(),
-            requests: requests.clone(),
+            queue,
             inbox,
             latency,
         }
         .spawn()?;
+        let wake = requests.clone();
+        delivery_state.on_progress(move || wake.send(Request::Event(Event::Progress)));
         Ok(Committer {
             requests,
             bulk_queue: Arc::new(Semaphore::new(QUEUE_BYTES)),
@@ -102,6 +104,10 @@ impl Committer {
                 _permit: Some(permit),
             };
         }
+        // A nap must not hold a sender back.
+        if self.bulk_queue.available_permits() < QUEUE_BYTES / 2 + weight {
+            self.requests.thread.unpark();
+        }
         let permit = self
             .bulk_queue
             .clone()
@@ -120,9 +126,18 @@ impl Committer {
     pub fn submit(&self, submission: Submission) {
         self.shared.unconfirmed.fetch_add(1, SeqCst);
         submission.counters.lock().unconfirmed += 1;
-        let _ = self
-            .requests
-            .send(Request::Event(Event::Submit(Box::new(submission))));
+        let spaced_until = Duration::from_millis(self.shared.spaced_until_ms.load(SeqCst));
+        let can_wait = match submission.urgency {
+            Urgency::None => true,
+            Urgency::Awaited => self.uptime() + NAP < spaced_until,
+            _ => false,
+        };
+        let request = Request::Event(Event::Submit(Box::new(submission)));
+        if can_wait {
+            self.requests.send_without_hurry(request);
+        } else {
+            self.requests.send(request);
+        }
     }
 
     fn ask<T: Send + 'static>(
@@ -131,7 +146,7 @@ impl Committer {
     ) -> oneshot::Receiver<T> {
         let (answer, answered) = oneshot::channel();
         let call = move |commit_loop: &mut Loop, now| drop(answer.send(work(commit_loop, now)));
-        let _ = self.requests.send(Request::Call(Box::new(call)));
+        self.requests.send(Request::Call(Box::new(call)));
         answered
     }
 
@@ -178,13 +193,13 @@ impl Committer {
 
     /// From now on every chunk is committed at once.
     pub fn hurry(&self) {
-        let _ = self.requests.send(Request::Event(Event::Hurry));
+        self.requests.send(Request::Event(Event::Hurry));
     }
 
     /// Commits, saves positions and, if there is time, checkpoints.
     pub async fn close(&self, by: Instant) {
         let (done, closed) = oneshot::channel();
-        let _ = self.requests.send(Request::Close(done));
+        self.requests.send(Request::Close(done));
         let _ = tokio::time::timeout_at(by.into(), closed).await;
     }
 }

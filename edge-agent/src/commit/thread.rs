@@ -3,15 +3,20 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use edge_state::{Action, Checkpoint, CommitLoop, Error, Event, StoreStats};
 use tokio::sync::{oneshot, watch};
 
 use super::submission::{Admitted, Submission};
+use crate::process::{allocator, code_pages};
 
 /// Rules recurse. Only what they use is ever touched.
 const STACK_BYTES: usize = 16 << 20;
+/// Waking a thread costs more than admitting a small chunk. So while chunks keep coming and no commit is near, the
+/// thread naps for this long, and takes them all at once.
+pub(super) const NAP: Duration = Duration::from_millis(40);
 
 pub(super) type Loop = CommitLoop<Box<Submission>>;
 /// It is given the uptime.
@@ -24,6 +29,25 @@ pub(super) enum Request {
     Close(oneshot::Sender<()>),
 }
 
+/// The way to the thread.
+#[derive(Clone)]
+pub(super) struct Requests {
+    pub queue: mpsc::Sender<Request>,
+    pub thread: Thread,
+}
+
+impl Requests {
+    pub fn send(&self, request: Request) {
+        self.send_without_hurry(request);
+        self.thread.unpark();
+    }
+
+    /// It does not end a nap.
+    pub fn send_without_hurry(&self, request: Request) {
+        let _ = self.queue.send(request);
+    }
+}
+
 /// What other threads can see without asking.
 pub(super) struct Shared {
     pub epoch: Instant,
@@ -32,6 +56,8 @@ pub(super) struct Shared {
     pub store_stats: Mutex<StoreStats>,
     /// The uptime, in milliseconds, until which the write budget is used up.
     pub over_budget_until_ms: AtomicU64,
+    /// The uptime, in milliseconds, before which a waiting sender causes no commit.
+    pub spaced_until_ms: AtomicU64,
     /// Why senders are held back, if they are.
     pub obstacle: watch::Sender<Option<String>>,
 }
@@ -39,7 +65,7 @@ pub(super) struct Shared {
 pub(super) struct Worker {
     pub commit_loop: Loop,
     pub shared: Arc<Shared>,
-    pub requests: mpsc::Sender<Request>,
+    pub queue: mpsc::Sender<Request>,
     pub inbox: mpsc::Receiver<Request>,
     pub latency: metrics::Histogram,
 }
@@ -54,28 +80,42 @@ pub fn exit_if_fatal<T>(result: Result<T, Error>) -> Result<T, Error> {
 }
 
 impl Worker {
-    pub fn spawn(self) -> std::io::Result<()> {
+    pub fn spawn(self) -> std::io::Result<Requests> {
+        let queue = self.queue.clone();
         let run = AssertUnwindSafe(move || exit_if_fatal(self.run()));
         // A process without this thread would take connections and never confirm anything.
         let thread = std::thread::Builder::new()
             .name("commit".into())
             .stack_size(STACK_BYTES);
-        thread
-            .spawn(move || catch_unwind(run).unwrap_or_else(|_| std::process::exit(1)))
-            .map(drop)
+        let handle =
+            thread.spawn(move || catch_unwind(run).unwrap_or_else(|_| std::process::exit(1)))?;
+        let thread = handle.thread().clone();
+        Ok(Requests { queue, thread })
     }
 
     fn run(mut self) -> Result<(), Error> {
         let (epoch, mut _closing) = (self.shared.epoch, None);
+        // When the last two chunks were taken.
+        let mut taken = [None; 2];
         loop {
             let now = epoch.elapsed();
+            let is_busy = taken[0].is_some_and(|at| now < at + NAP / 2);
+            // Only with a commit on its way is the next wake early enough for any chunk that comes.
+            let may_nap = is_busy && self.commit_loop.store().has_pending();
             let first = match self.commit_loop.next_wake(now) {
                 Some(at) if at <= now => None,
+                Some(at) if may_nap && at > now + NAP => {
+                    std::thread::park_timeout(NAP);
+                    None
+                }
                 Some(at) => self.inbox.recv_timeout(at - now).ok(),
                 None => self.inbox.recv().ok(),
             };
             let now = epoch.elapsed();
             for request in first.into_iter().chain(self.inbox.try_iter()) {
+                if let Request::Event(Event::Submit(_)) = request {
+                    taken = [taken[1], Some(now)];
+                }
                 match request {
                     Request::Event(event) => self.commit_loop.handle(event, now)?,
                     Request::Call(call) => call(&mut self.commit_loop, now),
@@ -110,6 +150,8 @@ impl Worker {
             .unwrap_or_else(PoisonError::into_inner) = self.commit_loop.store().stats();
         let until_ms = self.commit_loop.over_budget_until().as_millis() as u64;
         self.shared.over_budget_until_ms.store(until_ms, SeqCst);
+        let until_ms = self.commit_loop.spaced_until().as_millis() as u64;
+        self.shared.spaced_until_ms.store(until_ms, SeqCst);
         let obstacle = self.commit_loop.obstacle();
         if self.shared.obstacle.borrow().as_deref() != obstacle {
             self.shared
@@ -128,10 +170,15 @@ impl Worker {
     }
 
     fn write_in_background(&self, checkpoint: Checkpoint) {
-        let (requests, failure) = (self.requests.clone(), checkpoint.abandoned());
+        let requests = Requests {
+            queue: self.queue.clone(),
+            thread: std::thread::current(),
+        };
+        let failure = checkpoint.abandoned();
         let write = move || {
-            let _ = requests.send(Request::Event(Event::CheckpointWritten(checkpoint.write())));
-            crate::process::allocator::trim();
+            requests.send(Request::Event(Event::CheckpointWritten(checkpoint.write())));
+            allocator::trim();
+            code_pages::release();
         };
         if std::thread::Builder::new()
             .name("checkpoint".into())
@@ -139,7 +186,7 @@ impl Worker {
             .is_err()
         {
             let _ = self
-                .requests
+                .queue
                 .send(Request::Event(Event::CheckpointWritten(failure)));
         }
     }

@@ -116,6 +116,13 @@ impl<S: Submission> CommitLoop<S> {
         self.budget.used_up_until
     }
 
+    /// Before this, a chunk that is merely [`Urgency::Awaited`] causes no commit, unless `interval` is up.
+    pub fn spaced_until(&self) -> Duration {
+        let next = self.last_commit.map(|last| last + self.timing.min_interval);
+        let until = self.over_budget_until().max(next.unwrap_or_default());
+        if self.hurry { Duration::ZERO } else { until }
+    }
+
     /// Why senders are held back, if they are.
     pub fn obstacle(&self) -> Option<&str> {
         self.obstacle.as_deref()

@@ -1,0 +1,45 @@
+//! Lets go of code that has run once, such as the config's parser and the recovery of the data folder.
+//!
+//! The kernel maps 64 KiB or more around each instruction that runs, so a start leaves most of the binary counted
+//! against the process. Released pages stay in the page cache, where they are the first to make room for others.
+//! `docs/performance.md` has the measured gain.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+/// Whatever is still in use is mapped again when it is next touched.
+pub fn release() {
+    let Ok(smaps) = std::fs::read_to_string("/proc/self/smaps") else {
+        return;
+    };
+    for mapping in unchanged_code(&smaps) {
+        // SAFETY: the mapping cannot be written and has no page of its own, so its file gives the same bytes again.
+        // Nothing unmaps code: glibc keeps the libraries that it loads for name look-ups.
+        unsafe { libc::madvise(mapping.start as _, mapping.len(), libc::MADV_DONTNEED) };
+    }
+}
+
+/// The code and constants of the binary and its libraries, unless a loader, packer or debugger has changed them.
+fn unchanged_code(smaps: &str) -> Vec<Range<usize>> {
+    let (mut found, mut candidate) = (Vec::new(), None);
+    for line in smaps.lines() {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        match words[..] {
+            // Where constants have a mapping of their own, it is the file's first.
+            [addresses, "r-xp", _, _, inode, ..]
+            | [addresses, "r--p", "00000000", _, inode, ..] => {
+                candidate = address_range(addresses).filter(|_| inode != "0");
+            }
+            ["Anonymous:" | "Swap:", size, _] if size != "0" => candidate = None,
+            // A mapping's last line.
+            ["VmFlags:", ..] => found.extend(candidate.take()),
+            _ => {}
+        }
+    }
+    found
+}
+
+fn address_range(text: &str) -> Option<Range<usize>> {
+    let (start, end) = text.split_once('-')?;
+    Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+}
