@@ -135,7 +135,8 @@ impl Upstream {
 pub struct Derived {
     pub from: BTreeSet<String>,
     pub kind: DerivedKind,
-    /// For how many devices it keeps windows or values.
+    /// For how many devices it keeps windows or values. Only the simulation changes it.
+    #[doc(hidden)]
     pub max_devices: usize,
 }
 

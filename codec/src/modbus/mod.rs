@@ -8,4 +8,4 @@ mod map;
 mod map_file;
 
 pub use self::map::{RegisterMap, Span};
-pub use self::wire::{Answer, Exception, Request, Table};
+pub use self::wire::{Answer, Exception, Request};

@@ -11,7 +11,7 @@ const TCP_HEADER_BYTES: usize = 6;
 
 /// Its number is the function that reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Table {
+pub(super) enum Table {
     Coil = 1,
     Discrete = 2,
     Holding = 3,
@@ -19,18 +19,18 @@ pub enum Table {
 }
 
 impl Table {
-    pub(super) const ALL: [Table; 4] = [Table::Coil, Table::Discrete, Table::Holding, Table::Input];
+    pub const ALL: [Table; 4] = [Table::Coil, Table::Discrete, Table::Holding, Table::Input];
 
-    pub(super) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         ["coil", "discrete", "holding", "input"][self as usize - 1]
     }
 
-    pub(super) fn has_bits(self) -> bool {
+    pub fn has_bits(self) -> bool {
         self <= Table::Discrete
     }
 
     /// How many addresses one request may cover.
-    pub(super) fn max_count(self) -> u32 {
+    pub fn max_count(self) -> u32 {
         if self.has_bits() { 2000 } else { 125 }
     }
 }
@@ -77,9 +77,9 @@ pub type Answer = Result<Vec<u8>, Exception>;
 #[non_exhaustive]
 pub struct Request {
     pub unit: u8,
-    pub table: Table,
-    pub address: u16,
-    pub count: u16,
+    pub(super) table: Table,
+    pub(super) address: u16,
+    pub(super) count: u16,
 }
 
 impl fmt::Display for Request {

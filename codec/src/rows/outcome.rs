@@ -11,7 +11,7 @@ use crate::fault::Fault;
 pub struct Refusal {
     pub fault: Fault,
     /// It may quote the device or a script.
-    pub detail: String,
+    detail: String,
 }
 
 const MAX_DETAIL_CHARS: usize = 300;

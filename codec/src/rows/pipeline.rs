@@ -33,7 +33,7 @@ thread_local! {
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Arrival {
-    pub time_ns: i64,
+    pub(crate) time_ns: i64,
     /// At most [`MAX_ROW_BYTES`].
     pub max_row_bytes: usize,
     port: Option<i128>,

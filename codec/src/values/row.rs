@@ -196,15 +196,6 @@ impl Row {
         self
     }
 
-    pub fn array<'a>(mut self, items: impl IntoIterator<Item = Scalar<'a>>) -> Row {
-        self.next_cell().push(BEGIN_ARRAY);
-        items
-            .into_iter()
-            .for_each(|item| put_scalar(&mut self.cells, item));
-        self.cells.push(END_ARRAY);
-        self
-    }
-
     /// Adds a field that the schema does not name. Its value, a scalar or an array, goes to the visitor.
     pub fn named(&mut self, name: &str) -> impl FieldVisitor + use<'_> {
         put_name(&mut self.cells, CellName::Text(name));

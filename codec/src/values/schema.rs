@@ -81,14 +81,14 @@ impl Schema {
         })
     }
 
-    /// Reads what [`Schema::as_bytes`] gave.
+    /// Reads what [`Definition::as_bytes`](crate::Definition::as_bytes) gave.
     pub fn from_bytes(bytes: &[u8]) -> Option<Arc<Schema>> {
         let (producer, messages, names): (&str, Vec<&str>, Vec<Declared>) =
             postcard::from_bytes(bytes).ok()?;
         Some(Schema::of_messages(producer, &messages, &names))
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
+    pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.stored
     }
 }

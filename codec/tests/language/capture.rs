@@ -240,7 +240,9 @@ impl Decoded {
             }
             Err(refusal) => {
                 assert!(output.rows.is_empty() && output.replies.is_empty());
-                self.details.push(refusal.detail);
+                let whole = refusal.to_string();
+                let detail = whole.strip_prefix(&format!("{}: ", refusal.fault));
+                self.details.push(detail.unwrap_or_default().into());
                 return Err(refusal.fault);
             }
         }

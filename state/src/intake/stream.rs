@@ -68,7 +68,7 @@ impl Intake {
             .unwrap_or_else(|| self.empty_chunk(arrival_ns))
     }
 
-    /// As [`Intake::piece`], with what the framer has noted of it.
+    /// Takes what the framer gave, with what it has noted of it.
     pub fn piece_with_cuts(&mut self, piece: Piece, cuts: Cuts, arrival_ns: i64) {
         self.cuts = cuts;
         self.piece(piece, arrival_ns);
@@ -76,7 +76,7 @@ impl Intake {
     }
 
     /// Takes what the framer gave.
-    pub fn piece(&mut self, piece: Piece, arrival_ns: i64) {
+    pub(crate) fn piece(&mut self, piece: Piece, arrival_ns: i64) {
         match piece {
             Piece::Frames(run) => self.frames(run, arrival_ns),
             Piece::Rejected(rejected) => self.rejected(rejected, arrival_ns),

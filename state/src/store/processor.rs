@@ -143,7 +143,8 @@ impl Effects<'_> {
         self.added_bytes += self.keyed.staged_bytes() - before;
     }
 
-    /// Adds a reading of `source`. It passes neither dedup nor the processor.
+    /// Adds a reading of `source`. It passes neither dedup nor the processor. Only the simulation uses it.
+    #[cfg(feature = "simulation")]
     pub fn emit(&mut self, source: &str, schema: &Arc<Schema>, row: Row, arrival_ns: i64) {
         self.add(Chunk::of_rows(source, schema, &[row], arrival_ns));
     }

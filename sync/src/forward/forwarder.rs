@@ -55,7 +55,7 @@ struct Controls {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ForwarderContext {
-    pub delivery_state: Arc<DeliveryState>,
+    pub(crate) delivery_state: Arc<DeliveryState>,
     pub tags: Tags,
     /// Gives the gateway's status as JSON.
     pub status: Arc<dyn Fn() -> Vec<u8> + Send + Sync>,

@@ -48,7 +48,7 @@ const INSPECT: &str = "
 #[non_exhaustive]
 pub struct PostgresTarget {
     pub endpoint: Endpoint,
-    pub user: String,
+    user: String,
     pub password: Option<Secret>,
     pub database: String,
     pub table: String,
