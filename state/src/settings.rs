@@ -151,6 +151,7 @@ impl Derived {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum DerivedKind {
     Aggregate {
         /// Whole milliseconds, at least one.
@@ -189,6 +190,7 @@ impl Function {
 
 /// By how much a number may differ without counting as changed.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Deadband {
     All(f64),
     /// Other fields are not compared.

@@ -62,7 +62,7 @@ impl Watch {
             .saturating_add(MIN_STEP_NS / 2);
         if step_ns >= MIN_STEP_NS {
             let span_ns = self.doubted_from_ns..=until_ns;
-            self.steps.push(ClockStep { span_ns, step_ns });
+            self.steps.push(ClockStep::new(span_ns, step_ns));
         } else if step_ns <= -MIN_STEP_NS {
             self.doubted_from_ns = self.doubted_from_ns.max(until_ns);
         }

@@ -9,6 +9,7 @@ use crate::values::row::RowView;
 use crate::values::schema::Schema;
 
 #[derive(Clone)]
+#[non_exhaustive]
 pub enum Definition {
     Format(Arc<Format>),
     Schema(Arc<Schema>),

@@ -52,6 +52,7 @@ impl Display for Refusal {
 
 /// What a frame was.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// Bytes that may stand between frames.
     Filler,

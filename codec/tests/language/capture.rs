@@ -238,6 +238,7 @@ impl Decoded {
                 assert_eq!(self.readings.len() - before, count);
                 self.replies.extend(output.replies);
             }
+            Ok(other) => panic!("{other:?}"),
             Err(refusal) => {
                 assert!(output.rows.is_empty() && output.replies.is_empty());
                 let whole = refusal.to_string();

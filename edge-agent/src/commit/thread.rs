@@ -97,6 +97,7 @@ impl Worker {
                 }
                 Some(Action::WriteCheckpoint(checkpoint)) => self.write_in_background(checkpoint),
                 Some(Action::Closed) => return Ok(()),
+                Some(_) => unreachable!("an action that the commit thread does not carry out"),
                 None => {}
             }
         }

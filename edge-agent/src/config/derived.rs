@@ -144,7 +144,8 @@ pub fn has_field(
                     Function::ALL.iter().any(is_made).then_some(original)
                 })
             }
-            DerivedKind::Changes { .. } => Some(field),
+            // `changes` passes readings on as they are.
+            _ => Some(field),
         };
         let earlier = derived
             .from

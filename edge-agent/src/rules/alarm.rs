@@ -46,6 +46,7 @@ impl AlarmRule {
                 self.stats
                     .try_evaluating(&self.name, || subject.meets(clear_when))
             }
+            _ => None,
         };
         let device = new.naming.device(&new.reading);
         let transition = self.alarm.update((new, &device), holds, effects)?;

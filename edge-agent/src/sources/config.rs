@@ -54,6 +54,7 @@ pub fn describe(derived: &Derived) -> (&'static str, String) {
             )
         }
         DerivedKind::Changes { .. } => (DERIVED_TYPES[1], format!("from {from}")),
+        _ => unreachable!("the config has no other kind of derived source"),
     }
 }
 

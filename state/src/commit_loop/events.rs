@@ -64,6 +64,7 @@ pub enum Event<S> {
     Close,
 }
 
+#[non_exhaustive]
 pub enum Action<R> {
     /// These chunks are durable. `wrote` unless all of it was there already.
     Confirm {

@@ -140,6 +140,7 @@ pub(crate) fn append_definition(out: &mut Vec<u8>, definition: &Definition) {
             definition.as_bytes(),
         ),
         Definition::Schema(_) => append(out, SCHEMA, |_| {}, definition.as_bytes()),
+        _ => unreachable!("a kind of definition that has no tag"),
     }
 }
 

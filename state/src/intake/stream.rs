@@ -227,6 +227,7 @@ impl Intake {
                         .logins
                         .extend((chunk.login != self.conversation.login).then_some(offsets));
                 }
+                Ok(other) => unreachable!("{other:?}"),
                 Err(refusal) => {
                     let (fault, offset, bytes) = (refusal.fault, offsets.start, run.slice(place));
                     reject(

@@ -17,10 +17,17 @@ pub(crate) const CLOCK_OWNER: &str = "clock";
 
 /// A step forward of a clock that was not to be trusted.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct ClockStep {
     /// The times that it had shown until then.
     pub span_ns: RangeInclusive<i64>,
     pub step_ns: i64,
+}
+
+impl ClockStep {
+    pub fn new(span_ns: RangeInclusive<i64>, step_ns: i64) -> ClockStep {
+        ClockStep { span_ns, step_ns }
+    }
 }
 
 /// An entry of the keyed state.

@@ -10,12 +10,14 @@ use crate::keyed::owner::Owner;
 const PROGRESS_KEPT_FOR: Duration = Duration::from_hours(365 * 24);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Condition {
     Raises,
     Clears,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Transition {
     Raised,
     Cleared,

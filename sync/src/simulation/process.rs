@@ -247,6 +247,7 @@ impl Process {
                 assert!(self.checkpoint.replace(checkpoint).is_none())
             }
             Some(Action::Closed) => return Err(Ended),
+            Some(_) => unreachable!("an action that the simulation does not carry out"),
             None => {}
         }
         Ok(Vec::new())
@@ -339,10 +340,7 @@ impl Process {
 
     /// All readings arrive at time 0.
     pub fn note_clock(&mut self, step_ns: Option<i64>, is_unset: bool) -> Result<(), Ended> {
-        let step = step_ns.map(|step_ns| ClockStep {
-            span_ns: 0..=0,
-            step_ns,
-        });
+        let step = step_ns.map(|step_ns| ClockStep::new(0..=0, step_ns));
         self.accounted = None;
         Ok(self
             .commit_loop

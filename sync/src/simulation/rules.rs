@@ -87,7 +87,7 @@ impl Processor for Rules {
         match self.alarm.update((new, &device), |_| Some(is_hot), effects) {
             Some(Transition::Raised) => verdict.raised = 2,
             Some(Transition::Cleared) => verdict.cleared = 2,
-            None => {}
+            _ => {}
         }
         verdict.alerts |= verdict.raised | verdict.cleared;
         verdict
