@@ -12,9 +12,9 @@ use crate::decoding::frame::Frame;
 use crate::document::{DocumentError, Node, suggest};
 use crate::fault::Fault;
 use crate::language::candidate::{Candidate, Place};
+use crate::language::declarations::Declarations;
 use crate::language::framing::Framing;
 use crate::language::message::{Message, Role, Surrounding, parse_name};
-use crate::language::step_parser::Vocabulary;
 use crate::language::view::{ByteOrder, View};
 use crate::script::Script;
 use crate::values::schema::Schema;
@@ -110,23 +110,23 @@ impl Format {
             framing: &framing,
             groups: root.get("groups"),
         };
-        let mut vocabulary = Vocabulary::default();
+        let mut declarations = Declarations::default();
         let mut messages: Vec<_> = messages
-            .map(|n| Message::parse(n, &surrounding, &mut vocabulary))
+            .map(|n| Message::parse(n, &surrounding, &mut declarations))
             .collect::<Result<_, _>>()?;
         messages
             .iter_mut()
-            .for_each(|message| message.mark_whole_fields(&vocabulary));
+            .for_each(|message| message.mark_whole_fields(&declarations));
         let message_names: Vec<&str> = messages.iter().map(|message| &*message.name.text).collect();
         Ok(Format {
             id: FormatId(xxh3_64(format!("{name}\0{text}").as_bytes()).to_le_bytes()),
-            schema: Schema::of_messages(&name, &message_names, &vocabulary.names),
+            schema: Schema::of_messages(&name, &message_names, &declarations.names),
             name,
             text: text.into(),
             has_login: messages.iter().any(|message| message.role == Role::Login),
-            step_count: vocabulary.steps,
-            has_open_names: vocabulary.has_open_names,
-            takes_payload: vocabulary.takes_payload,
+            step_count: declarations.steps,
+            has_open_names: declarations.has_open_names,
+            takes_payload: declarations.takes_payload,
             keeps_frames: framing.is_self_contained() && messages.iter().all(Message::is_plain),
             script: is_script.then(|| Script::load(file, text)).transpose()?,
             port: 1,

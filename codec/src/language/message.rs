@@ -1,11 +1,12 @@
 //! One `[[messages]]` table: which frames it matches and what it reads from them.
 
 use crate::document::{Node, Result, suggest};
+use crate::language::declarations::Declarations;
 use crate::language::framing::Framing;
 use crate::language::layout::{Layout, Samples};
 use crate::language::reply::Reply;
 use crate::language::step::Step;
-use crate::language::step_parser::{StepParser, Vocabulary};
+use crate::language::step_parser::StepParser;
 use crate::language::value::Condition;
 use crate::language::view::{ByteOrder, View};
 use crate::values::schema::MessageName;
@@ -58,7 +59,7 @@ impl Message {
     pub fn parse(
         node: &Node,
         format: &Surrounding,
-        vocabulary: &mut Vocabulary,
+        declarations: &mut Declarations,
     ) -> Result<Message> {
         let keys = [
             "name",
@@ -104,10 +105,10 @@ impl Message {
             .map(|field| &*field.name.text)
             .collect();
         for field in layouts().flat_map(|layout| &layout.fields) {
-            vocabulary.place_of((field.name.text.clone(), None), field.value.is_whole());
+            declarations.place_of((field.name.text.clone(), None), field.value.is_whole());
         }
 
-        let mut parser = StepParser::new(vocabulary, format.groups, order);
+        let mut parser = StepParser::new(declarations, format.groups, order);
         let steps = node.optional("read", |list| parser.steps(list))?;
         let has_device = parser.sets_device || layouts().any(|layout| layout.device.is_some());
         if role == Role::Login && !has_device {
@@ -176,13 +177,13 @@ impl Message {
     }
 
     /// Once all messages are known, since those that share a field's name must agree on its kind of number.
-    pub fn mark_whole_fields(&mut self, vocabulary: &Vocabulary) {
+    pub fn mark_whole_fields(&mut self, declarations: &Declarations) {
         let of_samples = self
             .samples
             .iter_mut()
             .flat_map(|samples| &mut samples.layout.fields);
         for field in self.layout.fields.iter_mut().chain(of_samples) {
-            field.name.is_whole = vocabulary.is_whole(&field.name.text);
+            field.name.is_whole = declarations.is_whole(&field.name.text);
         }
     }
 

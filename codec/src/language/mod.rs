@@ -3,6 +3,7 @@
 pub(crate) mod candidate;
 pub(crate) mod checksum;
 mod crc_names;
+pub(crate) mod declarations;
 pub(crate) mod expression;
 pub(crate) mod field;
 pub(crate) mod framing;

@@ -11,7 +11,8 @@ use super::link::{Batch, Event, Layout, Limits, Link, LinkSettings, Transport};
 use crate::encoding::topic::TopicPattern;
 use crate::failure::{Failure, FailureKind};
 use crate::net::mqtt::broker::Broker;
-use crate::net::mqtt::packet::{Incoming, Notice, Outgoing, PubAckReason};
+use crate::net::mqtt::incoming::{Incoming, PubAckReason};
+use crate::net::mqtt::outgoing::{Notice, Outgoing};
 use crate::net::mqtt::session::{Activity, Session};
 
 /// The fixed header at its longest, the topic's length, the packet id and an empty list of properties.

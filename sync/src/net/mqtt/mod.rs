@@ -5,7 +5,8 @@
 
 pub(crate) mod broker;
 mod filter;
-pub(crate) mod packet;
+pub(crate) mod incoming;
+pub(crate) mod outgoing;
 pub(crate) mod repeats;
 pub(crate) mod session;
 pub(crate) mod subscriber;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::packet::Publish;
+use super::incoming::Publish;
 
 /// Past this, the last messages of all topics are forgotten.
 const MAX_TOPICS: usize = 100_000;

@@ -10,7 +10,8 @@ use tokio::io::AsyncWrite;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::broker::{Broker, Protocol};
-use super::packet::{self, ConnAck, Incoming, Notice, Outgoing};
+use super::incoming::{self, ConnAck, Incoming};
+use super::outgoing::{self, Notice, Outgoing};
 use crate::failure::{Failure, FailureKind};
 use crate::net::endpoint::Stream;
 
@@ -163,7 +164,7 @@ impl Session {
 
     /// Queues a packet, and says how far into all that was ever queued it ends.
     pub fn send(&mut self, packet: Outgoing) -> Result<u64, Failure> {
-        packet::write(self.protocol, packet, &mut self.outbound)?;
+        outgoing::write(self.protocol, packet, &mut self.outbound)?;
         Ok(self.written + self.outbound.len() as u64)
     }
 
@@ -266,7 +267,8 @@ impl Session {
     }
 
     fn take_packet(&mut self) -> Result<Option<Activity>, Failure> {
-        let Some((body_bytes, length_bytes)) = self.inbound.get(1..).and_then(packet::read_length)
+        let Some((body_bytes, length_bytes)) =
+            self.inbound.get(1..).and_then(incoming::read_length)
         else {
             return if self.inbound.len() < 5 {
                 Ok(None)
@@ -295,7 +297,7 @@ impl Session {
             (bytes, header_bytes) = (shorter, 4);
         }
         Ok(Some(Activity::Packet {
-            packet: packet::read(self.protocol, bytes, header_bytes)?,
+            packet: incoming::read(self.protocol, bytes, header_bytes)?,
             cut_short,
         }))
     }

@@ -7,7 +7,8 @@ use tracing::warn;
 
 use super::broker::Broker;
 use super::filter::{covers, overlap};
-use super::packet::{Incoming, Outgoing, Publish};
+use super::incoming::{Incoming, Publish};
+use super::outgoing::Outgoing;
 use super::repeats::{Fingerprint, Repeats, fingerprint};
 use super::session::{Activity, Session};
 use crate::failure::Failure;

@@ -1,22 +1,23 @@
 //! From a message's `read` list to its steps.
 
+mod blocks;
+
 use std::collections::HashMap;
 
 use regex::bytes::RegexBuilder;
 
 use crate::document::{Node, Result, suggest};
-use crate::language::expression::{Expression, Names, parse_integer};
+use crate::language::declarations::Declarations;
+use crate::language::expression::{Expression, Names};
 use crate::language::scaling::Scaling;
 use crate::language::step::*;
 use crate::language::time::Time;
 use crate::language::value::{Kind, MEANING_KEYS, Value};
 use crate::language::view::ByteOrder;
-use crate::values::schema::{Declared, NameParts};
 
 const MAX_DEPTH: usize = 16;
 /// In a whole format, with each `use` written out.
 const MAX_STEPS: usize = 20_000;
-const MAX_PADDED_BYTES: usize = 4096;
 const MAX_PATTERNS: usize = 256;
 const MAX_PATTERN_BYTES: usize = 256 << 10;
 const LOCATOR_KEYS: [&str; 8] = [
@@ -28,39 +29,9 @@ const KINDS: [&str; 19] = [
     "skip", "match", "require", "device", "time", "members", "path", "at", "cell",
 ];
 
-/// What all messages of a format share.
-#[derive(Default)]
-pub(crate) struct Vocabulary {
-    pub names: Vec<Declared>,
-    places: HashMap<NameParts, u32>,
-    pub steps: usize,
-    patterns: usize,
-    /// Some fields get their names from the input.
-    pub has_open_names: bool,
-    pub takes_payload: bool,
-}
-
-impl Vocabulary {
-    pub fn place_of(&mut self, name: NameParts, is_whole: bool) -> u32 {
-        let place = *self.places.entry(name).or_insert_with_key(|name| {
-            self.names.push((name.clone(), true));
-            self.names.len() as u32 - 1
-        });
-        self.names[place as usize].1 &= is_whole;
-        place
-    }
-
-    /// Whether every field of this name so far is.
-    pub fn is_whole(&self, name: &str) -> bool {
-        self.places
-            .get(&(name.into(), None))
-            .is_some_and(|place| self.names[*place as usize].1)
-    }
-}
-
 /// The steps of one message.
 pub(crate) struct StepParser<'a> {
-    vocabulary: &'a mut Vocabulary,
+    declarations: &'a mut Declarations,
     groups: Option<&'a Node>,
     order: ByteOrder,
     slots: HashMap<String, usize>,
@@ -74,7 +45,7 @@ pub(crate) struct StepParser<'a> {
 
 impl<'a> StepParser<'a> {
     pub fn new(
-        vocabulary: &'a mut Vocabulary,
+        declarations: &'a mut Declarations,
         groups: Option<&'a Node>,
         order: ByteOrder,
     ) -> StepParser<'a> {
@@ -84,7 +55,7 @@ impl<'a> StepParser<'a> {
             .map(|(name, slot)| (format!("\0{name}"), slot))
             .collect();
         StepParser {
-            vocabulary,
+            declarations,
             groups,
             order,
             slots,
@@ -130,8 +101,8 @@ impl<'a> StepParser<'a> {
         self.depth += 1;
         let mut steps = Vec::new();
         for node in list.items() {
-            self.vocabulary.steps += 1;
-            if self.vocabulary.steps > MAX_STEPS {
+            self.declarations.steps += 1;
+            if self.declarations.steps > MAX_STEPS {
                 return Err(node.error(format_args!(
                     "a format has at most {MAX_STEPS} steps, with each `use` written out"
                 )));
@@ -219,7 +190,7 @@ impl<'a> StepParser<'a> {
                 Action::Time(Box::new(time))
             }
             "members" => {
-                self.vocabulary.has_open_names = true;
+                self.declarations.has_open_names = true;
                 Action::Members(parse_path(given)?)
             }
             _ => self.read(node)?,
@@ -233,13 +204,13 @@ impl<'a> StepParser<'a> {
         if let Some(second) = ways.nth(1) {
             return Err(second.error("give only one of `at`, `cell`, `key` and `path`"));
         }
-        self.vocabulary.patterns += usize::from(node.get("pattern").is_some());
+        self.declarations.patterns += usize::from(node.get("pattern").is_some());
         let pattern = |n: &Node| match RegexBuilder::new(n.text()?)
             .unicode(false)
             .size_limit(MAX_PATTERN_BYTES)
             .build()
         {
-            _ if self.vocabulary.patterns > MAX_PATTERNS => {
+            _ if self.declarations.patterns > MAX_PATTERNS => {
                 Err(n.error(format_args!("a format has at most {MAX_PATTERNS} patterns")))
             }
             built => {
@@ -273,13 +244,13 @@ impl<'a> StepParser<'a> {
         {
             _ if name.starts_with('_') => None,
             None => Some(FieldTarget::Declared(
-                self.vocabulary.place_of((name.into(), None), is_whole),
+                self.declarations.place_of((name.into(), None), is_whole),
             )),
             Some((before, Some((inner, after)))) if !after.contains('{') => {
                 let slot = self.slot_of(inner).map_err(|problem| node.error(problem))?;
-                self.vocabulary.has_open_names |= before.is_empty() && after.is_empty();
+                self.declarations.has_open_names |= before.is_empty() && after.is_empty();
                 Some(FieldTarget::Template(
-                    self.vocabulary
+                    self.declarations
                         .place_of((before.into(), Some(after.into())), is_whole),
                     slot,
                 ))
@@ -372,139 +343,6 @@ impl<'a> StepParser<'a> {
             (_, Ok(cell)) if is_cell => Action::ReadCell(read, cell),
             _ => Action::Read(read),
         })
-    }
-
-    fn group(&mut self, node: &Node, name: &Node) -> Result<Action> {
-        let all = self
-            .groups
-            .map(Node::entries)
-            .transpose()?
-            .unwrap_or_default();
-        let wanted = name.text()?;
-        let Some((_, list)) = all.iter().find(|(known, _)| known == wanted) else {
-            let known: Vec<&str> = all.iter().map(|(known, _)| known.as_str()).collect();
-            return Err(name.error(format_args!(
-                "[groups] has no list of this name; {}",
-                suggest(wanted, &known)
-            )));
-        };
-        let outer = self.given_name.clone();
-        self.given_name = node.get("name").cloned().or(outer.clone());
-        let steps = self.steps(list)?;
-        self.given_name = outer;
-        Ok(Action::Block(Box::new(Block {
-            locator: Locator::default(),
-            encoding: None,
-            pad_to: None,
-            content: Content::Same,
-            steps,
-        })))
-    }
-
-    fn switch(&mut self, node: &Node, on: &Node) -> Result<Action> {
-        let (label, on) = (on.text().unwrap_or_default().into(), self.expression(on)?);
-        let (mut numbers, mut texts, mut branches) =
-            (Vec::new(), Vec::<(String, usize)>::new(), Vec::new());
-        for (keys, list) in node.require("cases")?.entries()? {
-            for key in keys.split(',').map(str::trim) {
-                let is_taken = |number| numbers.iter().any(|(known, _)| *known == number);
-                if texts.iter().any(|(known, _)| known == key)
-                    || parse_integer(key).is_some_and(is_taken)
-                {
-                    return Err(list.error(format_args!("{key:?} has a case already")));
-                }
-                numbers.extend(parse_integer(key).map(|number| (number, branches.len())));
-                texts.push((key.into(), branches.len()));
-            }
-            branches.push(self.steps(list)?);
-        }
-        numbers.sort_unstable();
-        texts.sort_unstable();
-        let otherwise = node.optional("otherwise", |list| self.steps(list))?;
-        Ok(Action::Switch(Box::new(Switch {
-            on,
-            numbers,
-            texts,
-            branches,
-            otherwise,
-            label,
-        })))
-    }
-
-    fn repeat(&mut self, node: &Node, count: &Node, is_samples: bool) -> Result<Action> {
-        if is_samples && self.in_samples {
-            return Err(count.error("samples cannot hold samples; make the outer ones a `repeat`"));
-        }
-        let (count, locator) = (self.count(count)?, self.locator(node)?);
-        let index_slot = node
-            .optional("index", Node::text)?
-            .map(|name| self.new_slot(name));
-        let (first_slot, was_in_samples) = (self.slots.len(), self.in_samples);
-        self.in_samples |= is_samples;
-        let steps = self.steps(node.require("read")?)?;
-        self.in_samples = was_in_samples;
-        let own_slots = first_slot..if is_samples {
-            self.slots.len()
-        } else {
-            first_slot
-        };
-        Ok(Action::Repeat(Box::new(Repeat {
-            count,
-            locator,
-            is_samples,
-            index_slot,
-            own_slots,
-            steps,
-        })))
-    }
-
-    fn block(&mut self, node: &Node) -> Result<Action> {
-        let is_set = |key| {
-            node.optional(key, Node::boolean)
-                .map(|flag| flag == Some(true))
-        };
-        let quote = |n: &Node| {
-            <[u8; 1]>::try_from(some_text(n)?)
-                .map(|[quote]| quote)
-                .map_err(|_| n.expected("one character"))
-        };
-        let content = if is_set("payload")? {
-            self.vocabulary.takes_payload = true;
-            Content::Payload(self.optional(node, "port")?)
-        } else if ["split", "assign", "quote"]
-            .iter()
-            .any(|key| node.get(key).is_some())
-        {
-            let (assign, quote) = (
-                node.optional("assign", some_text)?,
-                node.optional("quote", quote)?,
-            );
-            Content::Cells(Split {
-                separator: some_text(node.require("split")?)?,
-                assign,
-                quote,
-            })
-        } else if is_set("json")? {
-            Content::Json
-        } else {
-            Content::Same
-        };
-        let encoding = node.optional("encoding", |n| {
-            n.choice(&[("base64", Encoding::Base64), ("hex", Encoding::Hex)])
-        })?;
-        let locator = self.locator(node)?;
-        let steps = if let Content::Payload(_) = content {
-            Vec::new()
-        } else {
-            self.steps(node.require("read")?)?
-        };
-        Ok(Action::Block(Box::new(Block {
-            locator,
-            encoding,
-            pad_to: node.optional("pad_to", |n| n.integer(1..=MAX_PADDED_BYTES))?,
-            content,
-            steps,
-        })))
     }
 }
 
