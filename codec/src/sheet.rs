@@ -174,7 +174,7 @@ impl SheetRow<'_> {
             .skip(self.sheet.width)
             .find(|extra| !extra.is_empty())
         {
-            Some(extra) => Err(self.about(format_args!(
+            Some(extra) => Err(self.with_line(format_args!(
                 "{extra:?} has no column; is a separator in a cell or a number without quotes?"
             ))),
             None => Ok(self.record.iter().map(unquoted)),
@@ -182,7 +182,7 @@ impl SheetRow<'_> {
     }
 
     /// Set if a comma within a number may have been taken for a separator.
-    pub fn doubt(&self) -> Option<&'static str> {
+    pub fn warning(&self) -> Option<&'static str> {
         let is_number = |cell: &str| {
             !cell.is_empty()
                 && cell
@@ -202,7 +202,7 @@ impl SheetRow<'_> {
     }
 
     /// The problem with this row's line before it.
-    pub fn about(&self, problem: impl Display) -> String {
+    pub fn with_line(&self, problem: impl Display) -> String {
         format!(
             "line {}: {problem}",
             line_at(self.sheet.text.as_bytes(), self.start())

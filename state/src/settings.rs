@@ -112,8 +112,8 @@ pub struct Trial {
     pub unconfirmed: BTreeSet<String>,
     /// The last config on trial was confirmed, so positions that are still held are given up.
     pub is_confirmed: bool,
-    /// The config only stands in for another, so the positions of upstreams that it lacks stay as they are.
-    pub stands_in: bool,
+    /// The config is the fallback, which runs only until the real one is valid again. So the positions of upstreams that it lacks stay as they are.
+    pub is_fallback: bool,
 }
 
 impl Upstream {

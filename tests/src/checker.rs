@@ -1,4 +1,4 @@
-//! The one judge of what arrives upstream.
+//! Checks what arrives upstream, for all tests.
 
 use std::collections::{HashMap, HashSet};
 use std::io::Read;

@@ -35,7 +35,7 @@ fn devices_in(post: &Request) -> Vec<u64> {
         .collect()
 }
 
-fn judge(post: &Request, status: u16, is_bad: impl Fn(u64) -> bool) -> Reply {
+fn refuse_if_bad(post: &Request, status: u16, is_bad: impl Fn(u64) -> bool) -> Reply {
     match devices_in(post).into_iter().any(is_bad) {
         true => Reply::refusal(status, "out of range"),
         false => Reply::status(204),
@@ -59,7 +59,7 @@ fn expect_parted(agent: &Agent, server: &HttpServer, count: u64, is_bad: impl Fn
 fn one_bad_reading_among_many_is_found_by_halving() {
     for status in [400, 422] {
         let is_bad = |device| device == 137;
-        let server = HttpServer::start(move |post| judge(post, status, is_bad));
+        let server = HttpServer::start(move |post| refuse_if_bad(post, status, is_bad));
         let mut agent = posting_to(&server);
         agent.start();
         report(&agent, 0..300);
@@ -76,7 +76,7 @@ fn one_bad_reading_among_many_is_found_by_halving() {
 #[test]
 fn a_run_of_fifty_bad_readings_does_not_block_those_behind_it() {
     let is_bad = |device| (20..70).contains(&device);
-    let server = HttpServer::start(move |post| judge(post, 400, is_bad));
+    let server = HttpServer::start(move |post| refuse_if_bad(post, 400, is_bad));
     let mut agent = posting_to(&server);
     agent.start();
     report(&agent, 0..100);
@@ -86,7 +86,7 @@ fn a_run_of_fifty_bad_readings_does_not_block_those_behind_it() {
 #[test]
 fn a_bad_reading_is_kept_until_the_server_has_taken_a_later_one() {
     let is_bad = |device| device == 1;
-    let server = HttpServer::start(move |post| judge(post, 400, is_bad));
+    let server = HttpServer::start(move |post| refuse_if_bad(post, 400, is_bad));
     let mut agent = posting_to(&server);
     agent.start();
     report(&agent, [0]);
@@ -155,7 +155,7 @@ fn kills_in_the_middle_of_the_search_lose_nothing() {
             if is_end(&devices_in(post)) {
                 Reply::never()
             } else {
-                judge(post, 400, is_bad)
+                refuse_if_bad(post, 400, is_bad)
             }
         });
         agent.start();
@@ -169,7 +169,7 @@ fn kills_in_the_middle_of_the_search_lose_nothing() {
         });
         agent.kill();
     }
-    server.follow(move |post| judge(post, 400, is_bad));
+    server.follow(move |post| refuse_if_bad(post, 400, is_bad));
     agent.start();
     await_delivery(&agent);
     agent.stop();
@@ -193,7 +193,7 @@ fn bad_readings_are_found_with_several_batches_in_flight() {
         most.fetch_max(busy.fetch_add(1, SeqCst) + 1, SeqCst);
         std::thread::sleep(Duration::from_millis(fastrand::u64(5..15)));
         busy.fetch_sub(1, SeqCst);
-        judge(post, 400, is_bad)
+        refuse_if_bad(post, 400, is_bad)
     });
     let mut agent = posting_to(&server);
     agent.upstream()["max_in_flight"] = 8.into();
@@ -207,7 +207,7 @@ fn bad_readings_are_found_with_several_batches_in_flight() {
 #[test]
 fn json_is_retried_whole_unless_the_config_says_to_set_aside() {
     let is_bad = |device| device == 0;
-    let server = HttpServer::start(move |post| judge(post, 400, is_bad));
+    let server = HttpServer::start(move |post| refuse_if_bad(post, 400, is_bad));
     let mut agent = Agent::with_upstream(Agent::http_upstream(server.port));
     agent.start();
     report(&agent, 0..10);

@@ -14,7 +14,7 @@ use crate::fault::Fault;
 use crate::language::candidate::{Candidate, Place};
 use crate::language::declarations::Declarations;
 use crate::language::framing::Framing;
-use crate::language::message::{Message, Role, Surrounding, parse_name};
+use crate::language::message::{FormatContext, Message, Role, parse_name};
 use crate::language::view::{ByteOrder, View};
 use crate::script::Script;
 use crate::values::schema::Schema;
@@ -104,7 +104,7 @@ impl Format {
                 .require("messages")?
                 .error("a format needs at least one message"));
         }
-        let surrounding = Surrounding {
+        let context = FormatContext {
             format_name: &name,
             order,
             framing: &framing,
@@ -112,7 +112,7 @@ impl Format {
         };
         let mut declarations = Declarations::default();
         let mut messages: Vec<_> = messages
-            .map(|n| Message::parse(n, &surrounding, &mut declarations))
+            .map(|n| Message::parse(n, &context, &mut declarations))
             .collect::<Result<_, _>>()?;
         messages
             .iter_mut()

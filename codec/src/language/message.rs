@@ -48,7 +48,7 @@ pub(crate) struct Message {
 }
 
 /// What a message is told of its format.
-pub(crate) struct Surrounding<'a> {
+pub(crate) struct FormatContext<'a> {
     pub format_name: &'a str,
     pub order: ByteOrder,
     pub framing: &'a Framing,
@@ -58,7 +58,7 @@ pub(crate) struct Surrounding<'a> {
 impl Message {
     pub fn parse(
         node: &Node,
-        format: &Surrounding,
+        format: &FormatContext,
         declarations: &mut Declarations,
     ) -> Result<Message> {
         let keys = [

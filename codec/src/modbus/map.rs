@@ -53,19 +53,21 @@ impl RegisterMap {
         let word_order = source
             .optional("word_order", ByteOrder::parse)?
             .unwrap_or(ByteOrder::Big);
-        let (mut registers, mut doubts) = (Vec::new(), Vec::new());
+        let (mut registers, mut address_warnings) = (Vec::new(), Vec::new());
         for (name, node) in entries {
             if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
                 return Err(node.error(format_args!("a name has 1 to {MAX_NAME_BYTES} bytes")));
             }
-            let (register, doubt) = Register::parse(node, word_order)?;
-            doubts.extend(doubt.map(|doubt| (node, doubt)));
+            let (register, warning) = Register::parse(node, word_order)?;
+            address_warnings.extend(warning.map(|warning| (node, warning)));
             registers.push((name.clone(), register));
         }
-        warnings.extend(doubts.first().map(|(node, doubt)| match doubts.len() - 1 {
-            0 => node.error(doubt),
-            more => node.error(format_args!("{doubt}, and likewise for {more} more")),
-        }));
+        warnings.extend(address_warnings.first().map(
+            |(node, warning)| match address_warnings.len() - 1 {
+                0 => node.error(warning),
+                more => node.error(format_args!("{warning}, and likewise for {more} more")),
+            },
+        ));
         let mut sorted = Vec::from_iter(0..registers.len());
         sorted.sort_by_key(|place| {
             let Register {

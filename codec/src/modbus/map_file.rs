@@ -104,15 +104,15 @@ impl RegisterMap {
                         "no name"
                     };
                     warnings.push(in_file(
-                        row.about(format_args!("the row has {lack}, and is left out")),
+                        row.with_line(format_args!("the row has {lack}, and is left out")),
                     ));
                 }
                 continue;
             };
             row.cells().map(drop).map_err(in_file)?;
             let mut node = whole.table_at(name, row.start());
-            if let Some(doubt) = row.doubt() {
-                return Err(node.error(doubt));
+            if let Some(warning) = row.warning() {
+                return Err(node.error(warning));
             } else if !names.insert(name.to_owned()) {
                 return Err(node.error("another row has this name too"));
             } else if entries.len() >= MAX_FIELDS {

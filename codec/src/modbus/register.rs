@@ -60,7 +60,7 @@ fn from_zero(table: Table, address: i128) -> Option<String> {
 }
 
 impl Register {
-    /// Also gives a doubt about its address.
+    /// Also gives a warning about its address.
     pub fn parse(node: &Node, word_order: ByteOrder) -> Result<(Register, Option<String>)> {
         node.allow(&[&TABLE_KEYS[..], &OWN_KEYS, &MEANING_KEYS].concat())?;
         let given = Vec::from_iter(
@@ -72,12 +72,14 @@ impl Register {
             return Err(node
                 .error("give its address under one of `holding`, `input`, `coil` and `discrete`"));
         };
-        let doubt = address
+        let warning = address
             .as_integer()
             .and_then(|number| from_zero(table, number));
-        let address = address
-            .integer(0..=u16::MAX)
-            .map_err(|error| doubt.as_ref().map_or(error, |doubt| address.error(doubt)))?;
+        let address = address.integer(0..=u16::MAX).map_err(|error| {
+            warning
+                .as_ref()
+                .map_or(error, |warning| address.error(warning))
+        })?;
         let count = node.optional("count", |n| n.integer(1..=table.max_count() as u16))?;
         let words = if table.has_bits() {
             node.allow(&[table.name(), "type", "count"])?;
@@ -109,7 +111,7 @@ impl Register {
                 count,
                 words,
             },
-            doubt,
+            warning,
         ))
     }
 

@@ -34,9 +34,11 @@ pub struct Configs {
     versions: Versions,
     is_saved: bool,
     fallback: Option<PathBuf>,
-    /// Why the fallback's config stands in, why a trial cannot end, and why the remote file cannot be had.
-    stand_in: Option<String>,
-    stuck_trial: Option<String>,
+    /// Why the fallback's config runs instead of the real one.
+    fallback_problem: Option<String>,
+    /// Why a trial cannot end.
+    trial_problem: Option<String>,
+    /// Why the remote file cannot be fetched.
     fetch_failure: Option<String>,
     /// When the trial began in this run, and the upstreams that have connected since.
     trial_began: Instant,
@@ -58,10 +60,12 @@ impl Configs {
         wiring: Wiring,
         folder: Folder,
     ) -> Result<Configs> {
-        let stand_in = first
+        let fallback_problem = first
             .refusal
             .map(|why| format!("the config cannot run, so the last one that ran stands in: {why}"));
-        stand_in.iter().for_each(|problem| warn!("{problem}"));
+        fallback_problem
+            .iter()
+            .for_each(|problem| warn!("{problem}"));
         let mut configs = Configs {
             args,
             config: first.config.clone(),
@@ -73,8 +77,8 @@ impl Configs {
             versions: first.versions,
             is_saved: true,
             fallback: first.fallback,
-            stand_in,
-            stuck_trial: None,
+            fallback_problem,
+            trial_problem: None,
             fetch_failure: None,
             trial_began: Instant::now(),
             connected: BTreeSet::new(),
@@ -90,7 +94,7 @@ impl Configs {
         let changes = changes(&self.config, &config)?;
         self.wiring.apply(&config).await?;
         self.watcher.watch(&config.files);
-        (self.config, self.stuck_trial) = (config, None);
+        (self.config, self.trial_problem) = (config, None);
         Ok(changes)
     }
 
@@ -114,7 +118,7 @@ impl Configs {
         let problems = remote.into_iter().filter(|_| self.config.remote.is_some());
         let mut running = self.wiring.registry.running();
         running.config_problems = problems
-            .chain([&self.stand_in, &self.stuck_trial])
+            .chain([&self.fallback_problem, &self.trial_problem])
             .flatten()
             .cloned()
             .collect();
@@ -158,7 +162,7 @@ impl Configs {
             .watch(&[&self.config.files[..], &read].concat());
         let (config, local, mut versions) = loaded?;
         let changes = self.apply(config).await?;
-        (self.local, self.stand_in) = (local, None);
+        (self.local, self.fallback_problem) = (local, None);
         if !had_remote {
             self.trial_began = Instant::now();
         }
@@ -210,7 +214,7 @@ impl Configs {
                 info!("a new remote config runs: {}", changes.join(", "));
                 (self.trial_began, self.connected) = (Instant::now(), BTreeSet::new());
                 self.settle().await;
-                self.look_at_trial().await;
+                self.end_trial_if_due().await;
             }
             Err(error) => {
                 let refusal = format!(
@@ -255,7 +259,7 @@ impl Configs {
     }
 
     /// Confirms the version on trial or rolls it back, if it is time for either.
-    pub async fn look_at_trial(&mut self) {
+    pub async fn end_trial_if_due(&mut self) {
         let (Some(trial), Some(remote)) = (&self.config.trial, &self.config.remote) else {
             return;
         };
@@ -314,10 +318,10 @@ impl Configs {
             Ok(_) => self.settle().await,
             Err(error) => {
                 let problem = format!("the version on trial runs on: {}", first_line(&error));
-                if self.stuck_trial.as_ref() != Some(&problem) {
+                if self.trial_problem.as_ref() != Some(&problem) {
                     warn!("{problem}");
                 }
-                self.stuck_trial = Some(problem);
+                self.trial_problem = Some(problem);
                 self.show();
             }
         }

@@ -1,4 +1,4 @@
-//! The running agent: its start, the loop that takes signals and orders, and its stop.
+//! The running agent: its start, the loop that takes signals and commands, and its stop.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use super::wiring::Wiring;
 use crate::cli::ConfigArgs;
 use crate::commit::committer::Committer;
 use crate::config::remote::Versions;
-use crate::control::server::{Order, Server, Stopped};
+use crate::control::server::{AgentCommand, Server, Stopped};
 use crate::process::descriptors;
 use crate::registry::Registry;
 
@@ -33,7 +33,7 @@ pub struct Agent {
     configs: Configs,
     clock: ClockWatch,
     server: Server,
-    orders: mpsc::Receiver<Order>,
+    commands: mpsc::Receiver<AgentCommand>,
     signals: Signals,
 }
 
@@ -44,7 +44,7 @@ struct Signals {
 }
 
 /// What ends the agent without a signal.
-enum Goal {
+enum EndCondition {
     None,
     /// The sources have ended and the backlog is delivered.
     Bounded,
@@ -89,7 +89,7 @@ impl Agent {
         clock.look(&registry.committer).await;
         let wiring = Wiring::new(registry.clone(), folder.clone(), latency, bounded);
         let configs = Configs::start(args, first, wiring, folder).await?;
-        let orders = server.serve(registry.clone());
+        let commands = server.serve(registry.clone());
         tokio::spawn(systemd::feed_watchdog(registry.committer.clone()));
         systemd::ready();
         info!(
@@ -101,7 +101,7 @@ impl Agent {
             configs,
             clock,
             server,
-            orders,
+            commands,
             signals,
         })
     }
@@ -113,7 +113,11 @@ impl Agent {
     /// Runs until a signal or `stop`, or if `bounded`, until all is read and delivered.
     pub async fn run(mut self, bounded: bool) -> Result<()> {
         let registry = self.registry().clone();
-        let mut goal = if bounded { Goal::Bounded } else { Goal::None };
+        let mut end_condition = if bounded {
+            EndCondition::Bounded
+        } else {
+            EndCondition::None
+        };
         let (mut next_sample, mut next_look, mut shown) =
             (Instant::now(), Instant::now(), String::new());
         let (mut outcome, mut closes_windows) = (Ok(()), bounded);
@@ -129,22 +133,22 @@ impl Agent {
                     if self.configs.config.watch && self.configs.watcher.settled_after_change() {
                         let _ = self.reload().await;
                     }
-                    if matches!(goal, Goal::None) {
-                        self.configs.look_at_trial().await;
+                    if matches!(end_condition, EndCondition::None) {
+                        self.configs.end_trial_if_due().await;
                     }
                 }
-                fetched = self.configs.fetcher.next(), if matches!(goal, Goal::None) => {
+                fetched = self.configs.fetcher.next(), if matches!(end_condition, EndCondition::None) => {
                     self.configs.take(fetched).await;
                     // A server that refuses an upstream needs a moment to say so.
                     next_look = Instant::now() + LOOK_INTERVAL;
                 }
-                Some(order) = self.orders.recv() => match order {
-                    Order::Reload(answer) => drop(answer.send(self.reload().await)),
-                    Order::Stop { drain_for, answer } => {
+                Some(command) = self.commands.recv() => match command {
+                    AgentCommand::Reload(answer) => drop(answer.send(self.reload().await)),
+                    AgentCommand::Stop { drain_for, answer } => {
                         tokio::spawn(systemd::keep_extending_stop());
                         self.stop_intake().await;
                         closes_windows = !drain_for.is_zero();
-                        goal = Goal::Drain(Instant::now() + drain_for, answer);
+                        end_condition = EndCondition::Drain(Instant::now() + drain_for, answer);
                     }
                 },
                 () = sleep_until(next_sample) => {
@@ -154,23 +158,23 @@ impl Agent {
                     self.configs.wiring.latency.run_upkeep();
                     self.server.retry();
                 }
-                () = sleep(DRAIN_POLL), if !matches!(goal, Goal::None) => {
+                () = sleep(DRAIN_POLL), if !matches!(end_condition, EndCondition::None) => {
                     let delivered = self.configs.wiring.sources_have_ended()
                         && (!closes_windows || self.close_windows().await)
                         && self.hurry_upstreams() == 0;
-                    match goal {
-                        Goal::Bounded if delivered => {
+                    match end_condition {
+                        EndCondition::Bounded if delivered => {
                             outcome = self.configs.wiring.check_sources().await;
                             break;
                         }
-                        Goal::Drain(until, _) if delivered || Instant::now() >= until => break,
-                        Goal::Drain(..) => drop(self.hurry_upstreams()),
+                        EndCondition::Drain(until, _) if delivered || Instant::now() >= until => break,
+                        EndCondition::Drain(..) => drop(self.hurry_upstreams()),
                         _ => {}
                     }
                 }
             }
         }
-        let answer = if let Goal::Drain(_, answer) = goal {
+        let answer = if let EndCondition::Drain(_, answer) = end_condition {
             Some(answer)
         } else {
             None

@@ -42,7 +42,7 @@ impl Committer {
             unconfirmed: AtomicU64::new(0),
             store_stats: Mutex::new(store.stats()),
             over_budget_until_ms: AtomicU64::new(0),
-            obstacle: watch::Sender::new(None),
+            held_back_reason: watch::Sender::new(None),
         });
         let (delivery_state, wake) = (store.delivery_state().clone(), requests.clone());
         delivery_state.on_progress(move || drop(wake.send(Request::Event(Event::Progress))));
@@ -83,8 +83,8 @@ impl Committer {
         !until.is_zero() && self.uptime() < until + Duration::from_secs(5)
     }
 
-    pub fn obstacle(&self) -> watch::Receiver<Option<String>> {
-        self.shared.obstacle.subscribe()
+    pub fn held_back_reason(&self) -> watch::Receiver<Option<String>> {
+        self.shared.held_back_reason.subscribe()
     }
 
     /// Waits for room in a queue. `may_overtake` if the partition has nothing under way in the bulk queue.

@@ -33,7 +33,7 @@ pub(super) struct Shared {
     /// The uptime, in milliseconds, until which the write budget is used up.
     pub over_budget_until_ms: AtomicU64,
     /// Why senders are held back, if they are.
-    pub obstacle: watch::Sender<Option<String>>,
+    pub held_back_reason: watch::Sender<Option<String>>,
 }
 
 pub(super) struct Worker {
@@ -111,11 +111,11 @@ impl Worker {
             .unwrap_or_else(PoisonError::into_inner) = self.commit_loop.store().stats();
         let until_ms = self.commit_loop.over_budget_until().as_millis() as u64;
         self.shared.over_budget_until_ms.store(until_ms, SeqCst);
-        let obstacle = self.commit_loop.obstacle();
-        if self.shared.obstacle.borrow().as_deref() != obstacle {
+        let held_back_reason = self.commit_loop.held_back_reason();
+        if self.shared.held_back_reason.borrow().as_deref() != held_back_reason {
             self.shared
-                .obstacle
-                .send_replace(obstacle.map(String::from));
+                .held_back_reason
+                .send_replace(held_back_reason.map(String::from));
         }
     }
 

@@ -122,7 +122,7 @@ impl ConfigArgs {
             let mut root = written.clone();
             root.fill_in_variables(&variable)?;
             let mut config = Config::parse(&root, &mut files)?;
-            config.store.trial.stands_in = local.is_fallback;
+            config.store.trial.is_fallback = local.is_fallback;
             let hash = hash::of(&written, &config.contents);
             Ok(Config { hash, ..config })
         });

@@ -54,7 +54,7 @@ impl Service {
         }
     }
 
-    /// By the mode's bits, of which 4 is to read, 2 to write and 1 to enter. What does not exist is not judged.
+    /// By the mode's bits, of which 4 is to read, 2 to write and 1 to enter. What does not exist is not checked.
     fn may(&self, bits: u32, path: &Path) -> bool {
         let allows = |bits: u32, path: &Path| {
             path.metadata().map_or(true, |found| {
@@ -103,7 +103,7 @@ impl Service {
     }
 }
 
-/// Paths are judged only for a config that lies where the service's does, or that has its data folder.
+/// Paths are checked only for a config that lies where the service's does, or that has its data folder.
 pub fn warnings(config: &Config) -> Vec<String> {
     let service = Service::on_this_machine();
     let ports = config

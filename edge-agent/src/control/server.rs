@@ -43,7 +43,7 @@ pub struct Stopped {
 }
 
 /// What only the agent's own loop can do.
-pub enum Order {
+pub enum AgentCommand {
     Reload(oneshot::Sender<Result<Vec<String>, String>>),
     Stop {
         drain_for: Duration,
@@ -54,7 +54,7 @@ pub enum Order {
 #[derive(Clone)]
 struct Handler {
     registry: Arc<Registry>,
-    orders: mpsc::Sender<Order>,
+    commands: mpsc::Sender<AgentCommand>,
     data_dir: PathBuf,
     runtime: tokio::runtime::Handle,
 }
@@ -95,11 +95,11 @@ impl Server {
         }
     }
 
-    pub fn serve(&mut self, registry: Arc<Registry>) -> mpsc::Receiver<Order> {
-        let (orders, inbox) = mpsc::channel(1);
+    pub fn serve(&mut self, registry: Arc<Registry>) -> mpsc::Receiver<AgentCommand> {
+        let (commands, inbox) = mpsc::channel(1);
         self.handler = Some(Handler {
             registry,
-            orders,
+            commands,
             data_dir: self.data_dir.clone(),
             runtime: tokio::runtime::Handle::current(),
         });
@@ -178,9 +178,12 @@ impl Handler {
         replies.0.flush()
     }
 
-    fn order<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> oneshot::Receiver<T> {
+    fn send_command<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<T>) -> AgentCommand,
+    ) -> oneshot::Receiver<T> {
         let (answer, answered) = oneshot::channel();
-        let _ = self.orders.blocking_send(order(answer));
+        let _ = self.commands.blocking_send(command(answer));
         answered
     }
 
@@ -222,7 +225,7 @@ impl Handler {
             }
             Request::Reload => {
                 let changes = self
-                    .order(Order::Reload)
+                    .send_command(AgentCommand::Reload)
                     .blocking_recv()
                     .context("the agent is stopping")?
                     .map_err(Refused)?;
@@ -258,7 +261,7 @@ impl Handler {
     }
 
     fn stop(&self, drain_for: Duration, savepoint: bool, replies: &mut Replies) -> Result<()> {
-        let mut answered = self.order(|answer| Order::Stop { drain_for, answer });
+        let mut answered = self.send_command(|answer| AgentCommand::Stop { drain_for, answer });
         let stopped = loop {
             match answered.try_recv() {
                 Err(oneshot::error::TryRecvError::Empty) => std::thread::sleep(POLL / 2),

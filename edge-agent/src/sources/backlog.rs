@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 /// So many rounds in a row earn a trial. Each trial that fails makes it four times as many.
-const FIRST_PATIENCE: u32 = 2;
-const MAX_PATIENCE: u32 = 1024;
+const MIN_ROUNDS_BEFORE_TRIAL: u32 = 2;
+const MAX_ROUNDS_BEFORE_TRIAL: u32 = 1024;
 /// A trial has passed once it has lasted this many rounds.
 const TRIAL_ROUNDS: u32 = 4;
 /// A round must cover this much of the sender's time, or have this many readings, to be worth a commit.
@@ -28,12 +28,12 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    fn patience(&self) -> u32 {
-        (FIRST_PATIENCE << (2 * self.failed_trials)).min(MAX_PATIENCE)
+    fn rounds_before_trial(&self) -> u32 {
+        (MIN_ROUNDS_BEFORE_TRIAL << (2 * self.failed_trials)).min(MAX_ROUNDS_BEFORE_TRIAL)
     }
 
     pub fn is_catching_up(&self) -> bool {
-        self.eager_rounds >= self.patience()
+        self.eager_rounds >= self.rounds_before_trial()
     }
 
     pub fn note_chunk(&mut self, readings: u64, newest_ns: Option<i64>) {
@@ -54,9 +54,12 @@ impl Backlog {
             && turnaround.is_some_and(|turnaround| span >= 2 * turnaround);
         let is_eager = (gains_time && (span >= MIN_SPAN || readings >= MIN_READINGS))
             || readings + earlier >= BULK_READINGS;
-        if self.eager_rounds >= self.patience() + TRIAL_ROUNDS {
+        if self.eager_rounds >= self.rounds_before_trial() + TRIAL_ROUNDS {
             self.failed_trials = 0;
-        } else if self.is_catching_up() && !is_eager && self.patience() < MAX_PATIENCE {
+        } else if self.is_catching_up()
+            && !is_eager
+            && self.rounds_before_trial() < MAX_ROUNDS_BEFORE_TRIAL
+        {
             self.failed_trials += 1;
         }
         self.eager_rounds = if is_eager {

@@ -106,7 +106,7 @@ impl<'a> Feed<'a> {
 
     /// For a sender that cannot be held back. Returns false if the chunk had to be discarded.
     pub async fn submit_or_discard(&mut self, chunk: Chunk, urgency: Urgency) -> bool {
-        let mut obstacle = self.context.committer.obstacle();
+        let mut obstacle = self.context.committer.held_back_reason();
         let paused = self.context.controls().paused;
         // Under mere load the kernel's buffer takes up the wait.
         let permit = tokio::select! {

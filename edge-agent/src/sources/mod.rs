@@ -1,6 +1,5 @@
 //! Sources. Each finds its partitions and gives each a reader, which feeds chunks to the commit thread.
 
-mod asking;
 mod backlog;
 pub mod config;
 mod connections;
@@ -15,6 +14,7 @@ pub mod modbus;
 mod mqtt;
 mod multicast;
 mod paths;
+mod poll_settings;
 mod poller;
 mod port_settings;
 mod serial;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
-use super::asking::Poll;
 use super::context::Context;
+use super::poll_settings::Poll;
 
 /// After so many turns through all requests without a byte in answer, that is a problem.
 const SILENT_TURNS: u32 = 2;

@@ -11,10 +11,10 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::asking::Asking;
 use super::context::{Context, STABLE};
 use super::input::{Input, Run, SourceTable, Start};
 use super::paths::matching;
+use super::poll_settings::PollSettings;
 use super::port_settings::PortSettings;
 use super::stream::{StreamOptions, serve};
 use crate::keys::values::{Result, retry};
@@ -26,17 +26,23 @@ const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 struct Serial {
     glob: String,
     settings: PortSettings,
-    asking: Asking,
+    poll_settings: PollSettings,
     retry: Retry,
 }
 
 pub fn parse(source: &mut SourceTable) -> Result<Arc<dyn Input>> {
-    let table =
-        source.with_keys(&[&["path", "retry"][..], &PortSettings::KEYS, &Asking::KEYS].concat())?;
+    let table = source.with_keys(
+        &[
+            &["path", "retry"][..],
+            &PortSettings::KEYS,
+            &PollSettings::KEYS,
+        ]
+        .concat(),
+    )?;
     Ok(Arc::new(Serial {
         glob: source.files.glob(table.require("path")?)?,
         settings: PortSettings::parse(table)?,
-        asking: Asking::parse(table)?,
+        poll_settings: PollSettings::parse(table)?,
         retry: retry(table)?,
     }))
 }
@@ -114,13 +120,13 @@ async fn port(context: Arc<Context>, config: Arc<Serial>, path: PathBuf, device:
                 let (options, began) = (
                     StreamOptions {
                         lossy: true,
-                        poll: config.asking.poll.as_ref(),
+                        poll: config.poll_settings.poll.as_ref(),
                         ..StreamOptions::default()
                     },
                     Instant::now(),
                 );
                 let outcome = serve(
-                    config.asking.without_echo(port),
+                    config.poll_settings.without_echo(port),
                     &context,
                     context.stats.open_partition(),
                     &name,

@@ -11,10 +11,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::asking::Poll;
 use super::context::Context;
 use super::decoder::StreamDecoder;
 use super::feed::Feed;
+use super::poll_settings::Poll;
 use super::poller::Poller;
 use super::stats::Partition;
 use crate::commit::submission::Receipt;

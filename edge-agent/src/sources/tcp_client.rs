@@ -12,9 +12,9 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::asking::Asking;
 use super::context::{Context, STABLE};
 use super::input::{Input, Run, SourceTable, Start};
+use super::poll_settings::PollSettings;
 use super::stream::{StreamOptions, serve};
 use crate::keys::remote::host_and_port;
 use crate::keys::values::{Result, duration_or_off, list, retry};
@@ -23,7 +23,7 @@ use crate::keys::values::{Result, duration_or_off, list, retry};
 struct TcpClient {
     connect: Vec<String>,
     on_connect: Vec<u8>,
-    asking: Asking,
+    poll_settings: PollSettings,
     idle_timeout: Option<Duration>,
     retry: Retry,
 }
@@ -32,7 +32,7 @@ pub fn parse(source: &mut SourceTable) -> Result<Arc<dyn Input>> {
     let table = source.with_keys(
         &[
             &["connect", "on_connect", "idle_timeout", "retry"][..],
-            &Asking::KEYS,
+            &PollSettings::KEYS,
         ]
         .concat(),
     )?;
@@ -45,7 +45,7 @@ pub fn parse(source: &mut SourceTable) -> Result<Arc<dyn Input>> {
         connect,
         on_connect: table.optional("on_connect", Node::hex)?.unwrap_or_default(),
         idle_timeout: table.optional("idle_timeout", duration_or_off)?.flatten(),
-        asking: Asking::parse(table)?,
+        poll_settings: PollSettings::parse(table)?,
         retry: retry(table)?,
     }))
 }
@@ -78,7 +78,7 @@ async fn redial(context: Arc<Context>, config: Arc<TcpClient>, endpoint: String)
     let (mut backoff, mut last_error) = (Backoff::new(config.retry), None);
     let dial = || async {
         let mut socket = config
-            .asking
+            .poll_settings
             .without_echo(edge_sync::dial(&endpoint).await?);
         socket.write_all(&config.on_connect).await.map(|()| socket)
     };
@@ -91,7 +91,7 @@ async fn redial(context: Arc<Context>, config: Arc<TcpClient>, endpoint: String)
                 let (options, began) = (
                     StreamOptions {
                         idle_timeout: config.idle_timeout,
-                        poll: config.asking.poll.as_ref(),
+                        poll: config.poll_settings.poll.as_ref(),
                         ..StreamOptions::default()
                     },
                     Instant::now(),

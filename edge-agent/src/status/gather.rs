@@ -79,10 +79,10 @@ impl Registry {
                 count.saturating_sub(*earlier.readings.get(name).unwrap_or(&0)) as f64 / seconds,
             )
         };
-        let obstacle = self.committer.obstacle().borrow().clone();
-        let mut problems: Vec<String> = obstacle
+        let held_back_reason = self.committer.held_back_reason().borrow().clone();
+        let mut problems: Vec<String> = held_back_reason
             .iter()
-            .map(|obstacle| format!("senders are held back: {obstacle}"))
+            .map(|held_back_reason| format!("senders are held back: {held_back_reason}"))
             .collect();
         problems.extend(running.stopping.then(|| "the agent is stopping".into()));
         problems.extend(store_stats.keyed_state_is_full.then(|| {
@@ -127,7 +127,7 @@ impl Registry {
                 max_bytes: store_stats.spool_max_bytes,
                 seconds_until_full: (growth > 0.0 && falling_behind)
                     .then(|| (room / growth).round()),
-                blocked: obstacle.is_some(),
+                blocked: held_back_reason.is_some(),
                 over_budget: self.committer.is_over_budget(),
                 checkpoint_age_seconds: rounded(
                     uptime

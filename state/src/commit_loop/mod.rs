@@ -57,7 +57,7 @@ pub struct CommitLoop<S: Submission> {
     had_event: bool,
     hurry: bool,
     /// Why senders are held back, and when to try again.
-    obstacle: Option<String>,
+    held_back_reason: Option<String>,
     retry_at: Option<Duration>,
     timer_retry_at: Duration,
     sweep_retry_at: Duration,
@@ -81,7 +81,7 @@ impl<S: Submission> CommitLoop<S> {
             just_committed: false,
             had_event: false,
             hurry: false,
-            obstacle: None,
+            held_back_reason: None,
             retry_at: None,
             timer_retry_at: Duration::ZERO,
             sweep_retry_at: Duration::ZERO,
@@ -117,8 +117,8 @@ impl<S: Submission> CommitLoop<S> {
     }
 
     /// Why senders are held back, if they are.
-    pub fn obstacle(&self) -> Option<&str> {
-        self.obstacle.as_deref()
+    pub fn held_back_reason(&self) -> Option<&str> {
+        self.held_back_reason.as_deref()
     }
 
     pub fn handle(&mut self, event: Event<S>, now: Duration) -> Result<()> {
@@ -223,7 +223,7 @@ impl<S: Submission> CommitLoop<S> {
             _ => return self.step_to_close(now),
         }
         self.retry_at = None;
-        if self.obstacle.is_some() {
+        if self.held_back_reason.is_some() {
             self.store.note_held_back();
         }
 
@@ -363,12 +363,12 @@ impl<S: Submission> CommitLoop<S> {
         Ok(())
     }
 
-    fn hold_back(&mut self, obstacle: String, now: Duration) {
+    fn hold_back(&mut self, held_back_reason: String, now: Duration) {
         self.retry_at = Some(now + RETRY);
         self.store.note_held_back();
-        if self.obstacle.as_ref() != Some(&obstacle) {
-            warn!("holding senders back: {obstacle}");
-            self.obstacle = Some(obstacle);
+        if self.held_back_reason.as_ref() != Some(&held_back_reason) {
+            warn!("holding senders back: {held_back_reason}");
+            self.held_back_reason = Some(held_back_reason);
         }
     }
 
@@ -386,7 +386,7 @@ impl<S: Submission> CommitLoop<S> {
         let had_failed = std::mem::take(&mut self.commit_failed);
         if (had_failed || !self.admitted.is_empty())
             && self.retry_at.is_none()
-            && self.obstacle.take().is_some()
+            && self.held_back_reason.take().is_some()
         {
             info!("taking data again");
         }

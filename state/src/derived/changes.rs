@@ -79,7 +79,7 @@ impl Changes {
         all_are_same && stored.0.is_empty()
     }
 
-    pub fn judge(&mut self, values: &Values, context: &mut Context) -> Outcome {
+    pub fn compare(&mut self, values: &Values, context: &mut Context) -> Outcome {
         self.key.clear();
         put_sized(&mut self.key, values.message.as_bytes());
         self.key.extend_from_slice(values.device.as_bytes());

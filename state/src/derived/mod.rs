@@ -6,8 +6,8 @@
 pub(crate) mod aggregate;
 mod changes;
 mod parts;
-mod recipe;
 pub(crate) mod since;
+mod stored_config;
 mod totals;
 pub(crate) mod values;
 pub(crate) mod windows;
@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::aggregate::Aggregate;
 use self::changes::{Changes, Outcome};
-use self::recipe::{Recipe, Recipes};
+use self::stored_config::{StoredConfig, StoredKind};
 use self::values::Values;
 use crate::format::change::WINDOWS_PREFIX;
 use crate::intake::chunk::Chunk;
@@ -30,7 +30,7 @@ const MAX_ENTRY_BYTES: u64 = 1 << 20;
 /// What one reading may add to a commit beside a copy of itself: a summary, or an entry of the keyed state.
 const BYTES_A_READING: u64 = 256;
 /// A lack of room is reported for this long.
-const CROWDED_MS: u64 = 60_000;
+const LACK_OF_ROOM_MS: u64 = 60_000;
 
 /// One derived source's figures. The count starts with the process.
 #[derive(Clone, Debug, Default)]
@@ -65,7 +65,7 @@ pub(crate) enum Output {
 #[derive(Default)]
 struct Source {
     from: BTreeSet<String>,
-    recipe: Option<Recipe>,
+    kind: Option<StoredKind>,
     /// It stays until its windows are closed, even if the config has made the source something else.
     aggregate: Option<Aggregate>,
     changes: Option<Changes>,
@@ -82,8 +82,8 @@ pub(crate) struct DerivedSources {
     sources: BTreeMap<String, Source>,
     max_entry_bytes: usize,
     is_draining: bool,
-    /// They are stored with the next reading, so that a start or a reload alone writes nothing.
-    unsaved_recipes: Option<Recipes>,
+    /// It is stored with the next reading, so that a start or a reload alone writes nothing.
+    unsaved_config: Option<StoredConfig>,
     /// A summary arrives with the last reading, since nothing here reads a clock.
     arrival_ns: i64,
     values: Values,
@@ -103,12 +103,12 @@ impl DerivedSources {
                 (source.aggregate, source.max_devices) = (Some(aggregate), usize::MAX);
             }
         }
-        let (recipes, mut feeding) = (recipe::load(keyed), Vec::from_iter(derived.names()));
+        let (config, mut feeding) = (stored_config::load(keyed), Vec::from_iter(derived.names()));
         while let Some(from) = feeding.pop() {
-            for (name, (recipe, _)) in recipes.iter().filter(|(_, (_, all))| all.contains(&from)) {
+            for (name, (kind, _)) in config.iter().filter(|(_, (_, all))| all.contains(&from)) {
                 let source = derived.sources.entry(name.clone()).or_default();
                 source.max_devices = usize::MAX;
-                source.follow(name, recipe.clone(), keyed);
+                source.follow(name, kind.clone(), keyed);
                 feeding.extend(source.from.insert(from.clone()).then(|| name.clone()));
             }
         }
@@ -139,12 +139,12 @@ impl DerivedSources {
             let source = self.sources.entry(name.clone()).or_default();
             source.from.extend(derived.from.iter().cloned());
             source.max_devices = derived.max_devices;
-            source.follow(name, Recipe::of(&derived.kind), keyed);
+            source.follow(name, StoredKind::of(&derived.kind), keyed);
         }
-        let recipe = |(name, source): (&String, &Source)| {
-            Some((name.clone(), (source.recipe.clone()?, source.from.clone())))
+        let stored = |(name, source): (&String, &Source)| {
+            Some((name.clone(), (source.kind.clone()?, source.from.clone())))
         };
-        self.unsaved_recipes = Some(self.sources.iter().filter_map(recipe).collect());
+        self.unsaved_config = Some(self.sources.iter().filter_map(stored).collect());
         for _ in 0..self.sources.len() {
             let depths = Vec::from_iter(self.sources.values().map(|source| {
                 let feeding = source.from.iter().filter_map(|name| self.sources.get(name));
@@ -188,8 +188,8 @@ impl DerivedSources {
             self.arrival_ns = chunk.arrival_ns;
             if chunk.readings() == verdicts.repeats.len() as u64 {
                 break;
-            } else if let Some(recipes) = self.unsaved_recipes.take() {
-                recipe::stage(&recipes, keyed);
+            } else if let Some(config) = self.unsaved_config.take() {
+                stored_config::stage(&config, keyed);
             }
             let context = &mut Context {
                 keyed,
@@ -281,18 +281,18 @@ impl Source {
             open_windows: aggregate.map_or(0, |aggregate| aggregate.open_windows),
             lacks_room: self
                 .lacked_room_ms
-                .is_some_and(|ms| now_ms < ms + CROWDED_MS),
+                .is_some_and(|ms| now_ms < ms + LACK_OF_ROOM_MS),
         }
     }
-    fn follow(&mut self, name: &str, recipe: Recipe, keyed: &KeyedState) {
-        self.changes = match self.recipe.insert(recipe).clone() {
-            Recipe::AnyChange(band, silence) => {
+    fn follow(&mut self, name: &str, kind: StoredKind, keyed: &KeyedState) {
+        self.changes = match self.kind.insert(kind).clone() {
+            StoredKind::AnyChange(band, silence) => {
                 Some(Changes::new(name, Deadband::All(band), silence))
             }
-            Recipe::ChangeOfFields(bands, silence) => {
+            StoredKind::ChangeOfFields(bands, silence) => {
                 Some(Changes::new(name, Deadband::Fields(bands), silence))
             }
-            Recipe::Aggregate(windowing) => {
+            StoredKind::Aggregate(windowing) => {
                 let aggregate = self
                     .aggregate
                     .get_or_insert_with(|| Aggregate::new(name, keyed));
@@ -306,7 +306,7 @@ impl Source {
     #[inline]
     fn take(&mut self, values: &Values, context: &mut Context) -> bool {
         let (is_passed, had_room) = match (&mut self.changes, &mut self.aggregate) {
-            (Some(changes), _) => match changes.judge(values, context) {
+            (Some(changes), _) => match changes.compare(values, context) {
                 Outcome::Unchanged => (false, true),
                 Outcome::Passed => (true, true),
                 Outcome::PassedUnkept => (true, false),

@@ -64,7 +64,7 @@ impl Lanes {
                 None => added.push((upstream, lane)),
             }
         }
-        if settings.trial.stands_in {
+        if settings.trial.is_fallback {
             self.positions.append(&mut old);
         }
         for (key, resend) in old.extract_if(.., |key, _| purpose::split(key).1 == Purpose::Resend) {

@@ -25,7 +25,7 @@ impl Reload<'_> {
     /// The new route of an upstream that keeps its name.
     pub fn kept_route(&self, upstream: &Upstream, old: &Route, cursor: &Cursor) -> Route {
         let mut route = self.new_route(upstream, old.lane());
-        for (source, owed) in self.unpaid(old, cursor) {
+        for (source, owed) in self.undelivered(old, cursor) {
             let has_left = !self.sources.contains(&source);
             if has_left || (old.debts.contains_key(&source) && !route.takes(&source)) {
                 route.debts.insert(source, owed);
@@ -43,7 +43,7 @@ impl Reload<'_> {
     ) -> Route {
         let mut route = self.new_route(upstream, lane);
         for (old, cursor) in removed.filter(|(old, _)| old.lane() == lane) {
-            for (source, owed) in self.unpaid(old, cursor) {
+            for (source, owed) in self.undelivered(old, cursor) {
                 if !self.sources.contains(&source) || !route.takes(&source) {
                     let debt = route.debts.entry(source).or_insert(owed.clone());
                     *debt = debt.start.min(owed.start)..debt.end.max(owed.end);
@@ -54,7 +54,7 @@ impl Reload<'_> {
     }
 
     /// What a route has yet to deliver of what the earlier configs accepted, by source.
-    fn unpaid(&self, route: &Route, cursor: &Cursor) -> BTreeMap<String, Range<u64>> {
+    fn undelivered(&self, route: &Route, cursor: &Cursor) -> BTreeMap<String, Range<u64>> {
         let counted = self.accepted.iter().map(|(key, _)| Lane::of(key).1);
         let sources = counted.chain(self.earlier_sources.iter().map(String::as_str));
         let debts = sources
@@ -90,12 +90,12 @@ impl Reload<'_> {
             .filter(|(key, _)| Lane::of(key).0 == old.lane());
         let lost = own.map(|(key, accepted)| {
             let source = Lane::of(key).1;
-            let unpaid = overlap(old.owed(source), cursor.counts.of(key)..accepted);
+            let undelivered = overlap(old.owed(source), cursor.counts.of(key)..accepted);
             let size = |range: Range<u64>| range.end.saturating_sub(range.start);
             let kept = new
                 .iter()
-                .map(|new| size(overlap(unpaid.clone(), new.owed(source))));
-            size(unpaid.clone()) - kept.max().unwrap_or(0)
+                .map(|new| size(overlap(undelivered.clone(), new.owed(source))));
+            size(undelivered.clone()) - kept.max().unwrap_or(0)
         });
         lost.fold(0, u64::saturating_add)
     }

@@ -10,9 +10,9 @@ use crate::transport::link::Limits;
 const START_BYTES: usize = 8 << 10;
 const MIN_BYTES: usize = 512;
 /// An upstream's limit may be raised, so what it has said of it is tested again.
-const MEMORY: Duration = Duration::from_hours(1);
+const LIMIT_KEPT_FOR: Duration = Duration::from_hours(1);
 /// An upstream that takes nothing, and calls a size too large that it took before, is believed only after this long.
-const DOUBT: Duration = Duration::from_mins(10);
+const LOWER_LIMIT_BELIEVED_AFTER: Duration = Duration::from_mins(10);
 /// A limit that was only guessed from hang-ups is tested again after this many full batches.
 const GUESS_BATCHES: u32 = 200;
 /// A longer queue on the link adds nothing, and an alert would have to wait behind it.
@@ -52,7 +52,8 @@ impl Default for Pace {
 impl Pace {
     /// The size to aim at.
     pub fn target_bytes(&mut self, limits: Limits, now: Duration) -> usize {
-        self.refused.take_if(|(_, when)| now > *when + MEMORY);
+        self.refused
+            .take_if(|(_, when)| now > *when + LIMIT_KEPT_FOR);
         let refused_bytes = self.refused.map_or(usize::MAX, |(bytes, _)| bytes);
         let ceiling_bytes =
             (refused_bytes / 2).min(self.guess.map_or(usize::MAX, |(bytes, _)| bytes));
@@ -109,7 +110,8 @@ impl Pace {
             .map_or(usize::MAX, |(earlier_bytes, _)| earlier_bytes);
         self.refused = Some((earlier_bytes.min(bytes), now));
         let since = *self.refusing_since.get_or_insert(now);
-        earlier_bytes <= bytes && (bytes > self.largest_accepted_bytes || now >= since + DOUBT)
+        earlier_bytes <= bytes
+            && (bytes > self.largest_accepted_bytes || now >= since + LOWER_LIMIT_BELIEVED_AFTER)
     }
 
     /// How many times `ack_timeout` a batch may take.
@@ -171,7 +173,7 @@ mod tests {
         let mut pace = Pace::default();
         pace.accepted(37_000, true, Duration::ZERO, LIMITS);
         assert!((0..20).all(|second| !pace.too_large(900, Duration::from_secs(second))));
-        assert!(pace.too_large(900, DOUBT));
+        assert!(pace.too_large(900, LOWER_LIMIT_BELIEVED_AFTER));
 
         let mut pace = Pace::default();
         pace.accepted(37_000, true, Duration::ZERO, LIMITS);

@@ -98,8 +98,8 @@ impl Table {
             .enumerate()
             .for_each(|(place, (_, column))| places[*column] = Some(place));
         for row in sheet.rows().filter(|row| !row.cell(key_column).is_empty()) {
-            if let Some(doubt) = row.doubt().filter(|_| table.warnings.is_empty()) {
-                table.warnings.push(row.about(doubt));
+            if let Some(warning) = row.warning().filter(|_| table.warnings.is_empty()) {
+                table.warnings.push(row.with_line(warning));
             }
             let id = row.cell(key_column);
             let cells = row
@@ -117,7 +117,7 @@ impl Table {
                     empty_row_bytes,
                 )
             };
-            added.map_err(|problem| row.about(problem))?;
+            added.map_err(|problem| row.with_line(problem))?;
         }
         table.text.shrink_to_fit();
         Ok(table)

@@ -11,7 +11,7 @@ pub const LANES: [Lane; 2] = [Lane::Readings, Lane::Alerts];
 
 /// What the far ends have got, and what the agent has owned up to, over all its runs.
 #[derive(Default)]
-pub struct Evidence {
+pub struct Observed {
     /// By role.
     pub consumers: [Consumer; 3],
     /// By role and lane.
@@ -23,7 +23,7 @@ pub struct Evidence {
     pub least_deliveries: u64,
 }
 
-impl Evidence {
+impl Observed {
     /// To be called once for each process, when it ends.
     pub fn add_drops_of(&mut self, process: &Process) {
         for (index, lane) in LANES.into_iter().enumerate() {

@@ -7,7 +7,7 @@ use edge_state::{Event, Faults, SimulatedDisk};
 use super::config::{Config, EVERYTHING, VISITOR};
 use super::consumer::RESENT_DEVICE;
 use super::process::{Ended, Process};
-use super::promises::{Evidence, LANES, check_noise_is_kept};
+use super::promises::{LANES, Observed, check_noise_is_kept};
 use super::senders::Senders;
 
 const FAULTY_STEPS: usize = 400;
@@ -43,7 +43,7 @@ pub struct World<'a> {
     /// In per cent: how often the links and the operator get a turn.
     link_share: u8,
     operator_share: u8,
-    evidence: Evidence,
+    observed: Observed,
     totals: &'a mut Totals,
 }
 
@@ -84,7 +84,7 @@ impl World<'_> {
             random,
             faults,
             config,
-            evidence: Evidence::default(),
+            observed: Observed::default(),
             totals,
         }
     }
@@ -102,13 +102,13 @@ impl World<'_> {
             if goes_on {
                 process = Some(running)
             } else {
-                self.evidence.add_drops_of(&running)
+                self.observed.add_drops_of(&running)
             }
         }
         self.disk.set_faults(Faults::default());
         process
             .take_if(|process| process.is_closing)
-            .inspect(|process| self.evidence.add_drops_of(process));
+            .inspect(|process| self.observed.add_drops_of(process));
         let mut process = process
             .or_else(|| self.start())
             .expect("it starts once the disk has healed");
@@ -129,24 +129,24 @@ impl World<'_> {
             "the last replay fails"
         );
 
-        self.evidence.add_drops_of(&process);
-        self.evidence
+        self.observed.add_drops_of(&process);
+        self.observed
             .check_nothing_is_lost(&self.config, self.faults, &self.senders, &process);
-        self.evidence
+        self.observed
             .check_nothing_is_repeated(&self.config, self.faults);
         check_noise_is_kept(&self.disk.folder(), &self.senders);
-        let [summaries, changes, alarms] = self.evidence.check_what_is_derived(&self.config);
-        self.totals.corrected += self.evidence.check_resends_and_times();
+        let [summaries, changes, alarms] = self.observed.check_what_is_derived(&self.config);
+        self.totals.corrected += self.observed.check_resends_and_times();
         self.totals.summaries += summaries;
         self.totals.changes += changes;
         self.totals.alarms += alarms;
-        self.totals.starts += self.evidence.starts;
+        self.totals.starts += self.observed.starts;
         self.totals.readings += self.senders.acknowledged.len() as u64;
         self.totals.timer_readings += u64::from(process.timer_readings());
     }
 
     fn start(&mut self) -> Option<Process> {
-        self.evidence.starts += 1;
+        self.observed.starts += 1;
         self.disk.restart(self.random.u8(..3) > 0);
         if self.random.u8(..100) < self.operator_share {
             self.edit_config();
@@ -155,7 +155,7 @@ impl World<'_> {
             }
         }
         let stream = self.random.u64(..);
-        self.evidence.streams.push(stream);
+        self.observed.streams.push(stream);
         let process = Process::start(&self.disk.folder(), &self.config, stream);
         let process = process.ok().filter(|_| !self.disk.has_crashed())?;
         self.senders.reconnect(process.file_offset());
@@ -198,7 +198,7 @@ impl World<'_> {
             let far_end = self.far_end(EVERYTHING);
             let (link, consumer) = (
                 &mut process.links[EVERYTHING],
-                &mut self.evidence.consumers[far_end],
+                &mut self.observed.consumers[far_end],
             );
             (0..20).for_each(|_| link.exchange(consumer, process.uptime, &mut self.random, false));
         }
@@ -236,8 +236,8 @@ impl World<'_> {
         self.totals.resent += readings;
         // It may end early for lack of room, and when its upstream is changed.
         if self.config.keeps_all() && self.faults.no_space == 0.0 && !self.disk.has_crashed() {
-            self.evidence.least_deliveries =
-                self.evidence.consumers[EVERYTHING].deliveries + readings;
+            self.observed.least_deliveries =
+                self.observed.consumers[EVERYTHING].deliveries + readings;
         }
         Ok(())
     }
@@ -245,7 +245,7 @@ impl World<'_> {
     fn exchange(&mut self, process: &mut Process, role: usize, faulty: bool) -> Result<(), Ended> {
         let far_end = self.far_end(role);
         process.links[role].exchange(
-            &mut self.evidence.consumers[far_end],
+            &mut self.observed.consumers[far_end],
             process.uptime,
             &mut self.random,
             faulty,
@@ -275,7 +275,7 @@ impl World<'_> {
         let before = self.config.store().upstreams.remove(EVERYTHING);
         self.config.edit(&mut self.random);
         if self.config.is_on_trial || self.config.store().upstreams[EVERYTHING] != before {
-            self.evidence.least_deliveries = 0;
+            self.observed.least_deliveries = 0;
         }
     }
 

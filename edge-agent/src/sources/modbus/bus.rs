@@ -22,7 +22,7 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(50);
 /// After so many timeouts in a row, a TCP connection may be dead at the other end.
 const MAX_TIMEOUTS: u32 = 3;
 /// Of what comes after one request.
-const MAX_HEARD_BYTES: usize = 4096;
+const MAX_RECEIVED_BYTES: usize = 4096;
 /// Beside its data, in an RTU answer.
 const FRAMING_BYTES: usize = 5;
 
@@ -57,7 +57,7 @@ struct Connection {
     stream: Box<dyn Stream>,
     /// Sources on one bus may differ in these.
     opened_as: (Option<PortSettings>, bool),
-    heard: Vec<u8>,
+    received: Vec<u8>,
     last_byte: Instant,
     transaction: u16,
     timeouts: u32,
@@ -144,7 +144,7 @@ impl Line {
         Ok(Connection {
             stream,
             opened_as: (self.port_settings(), self.is_rtu),
-            heard: Vec::new(),
+            received: Vec::new(),
             last_byte: Instant::now(),
             transaction: fastrand::u16(..),
             timeouts: 0,
@@ -210,7 +210,7 @@ impl Bus {
                 }
                 Ok(Err(problem)) => {
                     connection.timeouts += 1;
-                    let is_out_of_step = !line.is_rtu && !connection.heard.is_empty();
+                    let is_out_of_step = !line.is_rtu && !connection.received.is_empty();
                     slot.take_if(|open| {
                         is_out_of_step
                             || (open.timeouts >= MAX_TIMEOUTS && open.opened_as.0.is_none())
@@ -234,13 +234,13 @@ impl Bus {
 
 impl Connection {
     /// Says whether more came by then.
-    async fn hear(&mut self, until: Instant) -> io::Result<bool> {
+    async fn receive(&mut self, until: Instant) -> io::Result<bool> {
         let mut bytes = [0; 512];
         match timeout_at(until, self.stream.read(&mut bytes)).await {
             Err(_) => Ok(false),
             Ok(Ok(0)) => Err(io::Error::other("closed by the other end")),
             Ok(count) => {
-                self.heard.extend_from_slice(&bytes[..count?]);
+                self.received.extend_from_slice(&bytes[..count?]);
                 self.last_byte = Instant::now();
                 Ok(true)
             }
@@ -261,8 +261,8 @@ impl Connection {
         self.send(&request.tcp_frame(self.transaction), line)
             .await?;
         let deadline = Instant::now() + line.timeout;
-        while self.hear(deadline).await? {
-            let found = request.tcp_answer(self.transaction, &mut self.heard);
+        while self.receive(deadline).await? {
+            let found = request.tcp_answer(self.transaction, &mut self.received);
             if let Some(answer) =
                 found.map_err(|problem| io::Error::new(io::ErrorKind::InvalidData, problem))?
             {
@@ -271,7 +271,7 @@ impl Connection {
                 break;
             }
         }
-        let what = if self.heard.is_empty() {
+        let what = if self.received.is_empty() {
             "no answer"
         } else {
             "only part of an answer"
@@ -288,17 +288,17 @@ impl Connection {
         let given_up = Instant::now() + line.timeout + line.time_for(256);
         // What has come unasked is thrown away. The timer's last turn lets the runtime see bytes that have just arrived.
         while self
-            .hear((self.last_byte + line.silence()).max(Instant::now() + MIN_SILENCE))
+            .receive((self.last_byte + line.silence()).max(Instant::now() + MIN_SILENCE))
             .await?
         {
-            self.heard.clear();
+            self.received.clear();
             if Instant::now() >= given_up {
                 return Ok(Err(
                     "the line is never silent; is there another master on it?".into(),
                 ));
             }
         }
-        self.heard.clear();
+        self.received.clear();
         let frame = request.rtu_frame();
         let (sent, answer_time) = (
             Instant::now() + line.time_for(frame.len()),
@@ -309,7 +309,7 @@ impl Connection {
         self.last_byte = sent;
         loop {
             // The timeout is for an answer to begin.
-            let has_begun = !self.heard.is_empty() && self.heard != frame;
+            let has_begun = !self.received.is_empty() && self.received != frame;
             let deadline = sent
                 + line.timeout
                 + if has_begun {
@@ -317,8 +317,8 @@ impl Connection {
                 } else {
                     Duration::ZERO
                 };
-            let is_all = !self.hear(deadline).await? || self.heard.len() > MAX_HEARD_BYTES;
-            if let Some(answer) = request.rtu_answer(&self.heard, line.has_echo, is_all) {
+            let is_all = !self.receive(deadline).await? || self.received.len() > MAX_RECEIVED_BYTES;
+            if let Some(answer) = request.rtu_answer(&self.received, line.has_echo, is_all) {
                 lock(resting).remove(&request.unit);
                 return Ok(Ok(answer));
             } else if is_all {

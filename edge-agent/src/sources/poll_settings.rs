@@ -24,7 +24,7 @@ pub struct Poll {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Asking {
+pub struct PollSettings {
     pub poll: Option<Poll>,
     has_echo: bool,
 }
@@ -39,10 +39,10 @@ fn request(node: &Node) -> Result<Vec<u8>> {
         .ok_or_else(|| node.error(format_args!("a request has 1 to {MAX_REQUEST_BYTES} bytes")))
 }
 
-impl Asking {
+impl PollSettings {
     pub const KEYS: [&str; 2] = ["poll", "echo"];
 
-    pub fn parse(table: &Node) -> Result<Asking> {
+    pub fn parse(table: &Node) -> Result<PollSettings> {
         let poll = |node: &Node| {
             node.allow(&["send", "interval"])?;
             Ok(Poll {
@@ -52,7 +52,7 @@ impl Asking {
                     .unwrap_or(10 * SECOND),
             })
         };
-        Ok(Asking {
+        Ok(PollSettings {
             poll: table.optional("poll", poll)?,
             has_echo: table.optional("echo", Node::boolean)? == Some(true),
         })
@@ -83,7 +83,7 @@ pub struct WithoutEcho<S> {
 }
 
 impl<S> WithoutEcho<S> {
-    fn sift(&mut self) {
+    fn remove_echoes(&mut self) {
         while self.passed < self.held.len() {
             let rest = &self.held[self.passed..];
             if let Some(index) = self.awaited.iter().position(|echo| rest.starts_with(echo)) {
@@ -123,7 +123,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for WithoutEcho<S> {
                 break;
             }
             this.held.extend_from_slice(read.filled());
-            this.sift();
+            this.remove_echoes();
         }
         let count = this.passed.min(out.remaining());
         out.put_slice(&this.held[..count]);

@@ -16,21 +16,21 @@ const OWNER: &str = "derived";
 const KEY: &[u8] = b"recipes";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Recipe {
+pub(super) enum StoredKind {
     Aggregate(Windowing),
     /// With the deadband, or those of the fields, and `max_silence`.
     AnyChange(f64, Duration),
     ChangeOfFields(BTreeMap<String, f64>, Duration),
 }
 
-impl Recipe {
-    pub fn of(kind: &DerivedKind) -> Recipe {
+impl StoredKind {
+    pub fn of(kind: &DerivedKind) -> StoredKind {
         match kind.clone() {
             DerivedKind::Aggregate {
                 window,
                 grace,
                 functions,
-            } => Recipe::Aggregate(Windowing {
+            } => StoredKind::Aggregate(Windowing {
                 length_ms: window.as_millis() as i64,
                 grace_ms: grace.as_millis() as i64,
                 functions: Functions::of(&functions),
@@ -38,26 +38,26 @@ impl Recipe {
             DerivedKind::Changes {
                 deadband: Deadband::All(band),
                 max_silence,
-            } => Recipe::AnyChange(band, max_silence),
+            } => StoredKind::AnyChange(band, max_silence),
             DerivedKind::Changes {
                 deadband: Deadband::Fields(bands),
                 max_silence,
-            } => Recipe::ChangeOfFields(bands, max_silence),
+            } => StoredKind::ChangeOfFields(bands, max_silence),
         }
     }
 }
 
 /// By name, each with its `from`.
-pub(super) type Recipes = BTreeMap<String, (Recipe, BTreeSet<String>)>;
+pub(super) type StoredConfig = BTreeMap<String, (StoredKind, BTreeSet<String>)>;
 
-pub(super) fn load(keyed: &KeyedState) -> Recipes {
+pub(super) fn load(keyed: &KeyedState) -> StoredConfig {
     let stored = keyed.get(OWNER, KEY).map(postcard::from_bytes);
     stored.and_then(Result::ok).unwrap_or_default()
 }
 
-pub(super) fn stage(recipes: &Recipes, keyed: &mut KeyedState) {
+pub(super) fn stage(config: &StoredConfig, keyed: &mut KeyedState) {
     let mut bytes = Vec::new();
-    encode(recipes, &mut bytes);
+    encode(config, &mut bytes);
     if keyed.get(OWNER, KEY) != Some(&bytes) {
         keyed.stage(OWNER, KEY, Some(&bytes), None, Journal::Yes);
     }
