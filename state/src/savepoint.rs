@@ -242,7 +242,7 @@ fn fill(folder: &Folder, savepoint: &Folder, progress: &mut dyn FnMut(u64)) -> R
         .write()
         .result?;
     }
-    // The files must be there before the mark that disowns them is gone.
+    // The files must be there before the mark of an incomplete restore is removed.
     folder.fsync()?;
     folder.remove(RESTORING)?;
     folder.fsync()

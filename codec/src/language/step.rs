@@ -21,7 +21,7 @@ pub(crate) struct Step {
 
 pub(crate) enum Action {
     Read(Box<Read>),
-    /// The commonest steps take short ways: a binary number that follows the value before, and a cell by its place.
+    /// The commonest steps have fast paths: a binary number that follows the value before, and a cell by its place.
     ReadNext(Box<Read>),
     ReadNatural(Natural),
     ReadCell(Box<Read>, Option<usize>),
@@ -87,7 +87,7 @@ pub(crate) struct Natural {
     pub order: ByteOrder,
     pub slot: usize,
     pub field: Option<FieldTarget>,
-    /// For whatever the short way does not cover.
+    /// For whatever the fast path does not cover.
     pub read: Box<Read>,
 }
 

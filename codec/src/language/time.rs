@@ -83,7 +83,7 @@ pub(crate) trait Operands<V> {
     fn number(&mut self, operand: &V) -> Number;
     fn integer(&mut self, operand: &V) -> Option<i128>;
     fn with_text<T>(&mut self, operand: &V, use_text: impl FnOnce(&str) -> Option<T>) -> Option<T>;
-    /// A quick way that may give nothing.
+    /// A fast path, which may give nothing.
     fn plain_integer(&self, _operand: &V) -> Option<i64> {
         None
     }

@@ -1,4 +1,4 @@
-//! The short way to a plain integer. Lengths, matches, ids and times are read several times a frame.
+//! The fast path to a plain integer. Lengths, matches, ids and times are read several times a frame.
 
 use crate::language::view::{ByteOrder, View};
 
@@ -44,7 +44,7 @@ impl Word {
         }
     }
 
-    /// `None` if the view is too short for this way.
+    /// `None` if the view is too short for this path.
     #[inline(always)]
     pub fn read(&self, view: View) -> Option<i128> {
         let start = self.start as usize;

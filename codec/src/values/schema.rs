@@ -38,7 +38,7 @@ impl MessageName {
 
 /// A name, or the two texts around a number.
 pub(crate) type NameParts = (String, Option<String>);
-/// With whether it [is whole](crate::FieldName::is_whole).
+/// A name, and whether its numbers [are all whole](crate::FieldName::is_whole).
 pub(crate) type Declared = (NameParts, bool);
 
 impl Schema {

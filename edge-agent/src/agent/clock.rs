@@ -5,7 +5,7 @@ use edge_state::SET_CLOCK_NS;
 use crate::commit::committer::Committer;
 use crate::commit::thread::exit_if_fatal;
 
-/// If the kernel cannot be asked, the clock is taken at its word.
+/// If the kernel cannot be asked, the clock counts as synchronised.
 #[allow(unsafe_code, reason = "no kept library reads this status")]
 fn is_synchronised() -> bool {
     // SAFETY: `timex` is plain integers, for which zeros are valid, and the call only fills in this one. With `modes`
@@ -20,7 +20,7 @@ pub struct ClockWatch {
 
 impl ClockWatch {
     pub async fn look(&mut self, committer: &Committer) {
-        // In this order, no step can come between the last one taken and the word that the clock is set.
+        // In this order, no step can come between the last one taken and the report that the clock is set.
         let is_unset = edge_sync::now_ns() < SET_CLOCK_NS;
         let steps = edge_sync::take_clock_steps(is_synchronised());
         if std::mem::replace(&mut self.was_unset, is_unset) != is_unset || !steps.is_empty() {

@@ -77,7 +77,7 @@ pub async fn feed_watchdog(committer: Committer) {
     let Some(limit) = sd_notify::watchdog_enabled().filter(|limit| !limit.is_zero()) else {
         return;
     };
-    // The limit counts from the last beat, so rare beats would shorten the stall that is put up with.
+    // The limit counts from the last notification, so rare ones would shorten the stall that is allowed.
     let mut beats = tokio::time::interval(limit / 12);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {

@@ -92,7 +92,7 @@ impl ConfigArgs {
         let next = (versions.on_trial.as_deref())
             .map(|text| self.with_version(local, Some(text), read))
             .transpose()?;
-        // A confirmed version that has become invalid is nothing to go back to, and must not keep its mend out.
+        // A confirmed version that has become invalid cannot be rolled back to, and must not block the version that fixes it.
         let mut config = confirmed.or_else(|error| next.clone().ok_or(error))?;
         config.store.trial.unconfirmed = versions.unconfirmed.clone();
         config.store.trial.is_confirmed = versions.is_confirmed;

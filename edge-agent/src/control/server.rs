@@ -22,7 +22,7 @@ use crate::process::exit::Refused;
 use crate::registry::Registry;
 
 const MAX_CLIENTS: usize = 48;
-/// Of the commands that can take any time. The others always find a place.
+/// Limits for the commands that can run for any length of time, so that the others are never turned away.
 const MAX_TAPS: usize = 16;
 const MAX_LONG_COMMANDS: usize = 16;
 /// A tap reads this much at a time, so a client that stalls holds no segment open.
@@ -322,7 +322,7 @@ impl Handler {
                 .lines()
                 .try_for_each(|line| replies.send(&Reply::Line(line.into())))?;
             replies.0.flush()?;
-            // The read is the pause, and tells when the client has gone.
+            // This read waits between two polls, and also shows when the client has gone.
             if !has_more && stream.read(&mut [0]).is_ok() {
                 return Ok(());
             }

@@ -21,7 +21,7 @@ pub struct RuleStats {
     pub errors: AtomicU64,
     pub alerts: AtomicU64,
     errors_in_a_row: AtomicU64,
-    /// In evaluations that it takes to forgive it.
+    /// Each evaluation that is cut short adds `FORGIVEN_AFTER`, and each other takes one off.
     overspending: AtomicU64,
     error: Mutex<String>,
     raised: Mutex<Raised>,

@@ -11,7 +11,8 @@ use serde_json::value::RawValue;
 
 use crate::registry::Registry;
 
-/// How much of the spool's end is searched, one try after the other until enough is found. Only a first look makes the last.
+/// How much of the spool's end is searched, one try after the other until enough is found.
+/// Only a question with no bookmark goes as far as the last.
 const DEPTHS: [u64; 4] = [64 << 10, 512 << 10, 4 << 20, 32 << 20];
 const MAX_READINGS: usize = 500;
 const MAX_ANSWER_BYTES: usize = 1 << 20;

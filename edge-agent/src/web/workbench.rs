@@ -29,7 +29,7 @@ const MAX_READINGS: usize = 20;
 pub struct Draft {
     format: String,
     input: String,
-    /// `None` leaves it to the input's looks.
+    /// With `None`, it is guessed from the input.
     is_hex: Option<bool>,
     is_lines: bool,
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 const DAY: Duration = Duration::from_hours(24);
-/// The share of this long may be spent at once.
+/// The allowance for this much time may be spent at once.
 const BURST: Duration = Duration::from_hours(1);
-/// More is forgiven, so that a site that has fallen quiet soon gets its acks at once again.
+/// Overspending beyond this is not counted, so that a site that has fallen quiet soon gets its acks at once again.
 const MAX_DEBT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]

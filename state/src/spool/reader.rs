@@ -21,7 +21,7 @@ use crate::spool::purpose::{self, Selection};
 use crate::spool::seek::start_of;
 use crate::spool::stored::{OpenEntry, StoredReading};
 
-/// A card that falters for a moment must not cost the backlog. Callers wait between these attempts.
+/// A card that fails for a moment must not cost the backlog. Callers wait between these attempts.
 const READ_ATTEMPTS: u32 = 12;
 /// A resend passes over this many readings at a time, in its own entries and in others, so that live ones get their turn.
 const MAX_PASSED_OVER: u64 = 50_000;

@@ -16,7 +16,7 @@ use crate::stream_id::StreamId;
 const MAX_SWEEP_BYTES: u64 = 128 << 10;
 
 impl Store {
-    /// From now on it sees the new readings.
+    /// The processor sees every new reading from now on.
     pub fn set_processor(&mut self, processor: Option<Box<dyn Processor>>) {
         self.processor = processor;
         self.run_processor(|processor, effects, _| processor.on_start(effects));

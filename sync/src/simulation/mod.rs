@@ -1,6 +1,6 @@
 //! The agent's own commit loop, store and delivery windows on a simulated disk and clock.
 //!
-//! Each seed plays faults and an operator's doings, then heals everything and demands that the promises hold.
+//! Each seed plays faults and an operator's actions, then heals everything and demands that the promises hold.
 //! `SEEDS=FIRST..END` chooses the seeds.
 
 mod config;

@@ -9,7 +9,7 @@ use super::senders::{DEVICE_NUMBERS, FILE_NUMBERS, Senders, TIMER_NUMBERS};
 
 pub const LANES: [Lane; 2] = [Lane::Readings, Lane::Alerts];
 
-/// What the far ends have got, and what the agent has owned up to, over all its runs.
+/// What the far ends have got, and what the agent has counted as dropped, over all its runs.
 #[derive(Default)]
 pub struct Observed {
     /// By role.

@@ -1,4 +1,4 @@
-//! A processor whose doings the checker can work out: from a reading's number, or from the keyed state.
+//! A processor whose effects the checker can work out: from a reading's number, or from the keyed state.
 
 use std::sync::Arc;
 use std::time::Duration;

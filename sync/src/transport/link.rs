@@ -124,6 +124,6 @@ pub(crate) trait Link {
         Ok(())
     }
 
-    /// Says goodbye, where the protocol has a word for it.
+    /// Ends the connection cleanly, if the protocol has a way to.
     async fn close(&mut self) {}
 }

@@ -420,7 +420,7 @@ impl Link for Publisher {
     }
 
     async fn close(&mut self) {
-        // A broker discards the will of a client that says goodbye.
+        // A broker discards the will of a client that sends DISCONNECT.
         if let Some(offline) = self
             .target
             .status

@@ -18,7 +18,7 @@ pub(crate) struct Framing {
     pub shapes: Vec<Shape>,
     fillers: Vec<Vec<u8>>,
     pub max_size: usize,
-    /// One shape whose header gives its size. It takes the short way everywhere.
+    /// One shape whose header gives its size. It takes the fast path everywhere.
     pub is_simple: bool,
     /// With no sync to search for, a bad frame is skipped by its length.
     pub skips_by_length: bool,

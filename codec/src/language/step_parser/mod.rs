@@ -29,7 +29,7 @@ const KINDS: [&str; 19] = [
     "skip", "match", "require", "device", "time", "members", "path", "at", "cell",
 ];
 
-/// The steps of one message.
+/// Parses the steps of one message.
 pub(crate) struct StepParser<'a> {
     declarations: &'a mut Declarations,
     groups: Option<&'a Node>,

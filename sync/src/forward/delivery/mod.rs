@@ -69,7 +69,7 @@ pub(crate) struct Delivery {
     last_accepted: Duration,
     last_moved: Duration,
     next_send: Duration,
-    /// An upstream that refuses only alerts must still get readings, so a refused alert stands back for a while.
+    /// An upstream that refuses only alerts must still get readings, so a refused alert waits for a while.
     alert_backoff: Backoff,
     alert_hold: Option<Duration>,
     alerts_from: Duration,
@@ -441,7 +441,7 @@ impl Delivery {
         true
     }
 
-    /// Learns from the end of a connection. Says whether that has settled a reading's fate, so that the next
+    /// Learns from the end of a connection. Says whether that has decided what becomes of a reading, so that the next
     /// connection need not wait.
     pub fn failed(&mut self, kind: FailureKind, now: Duration) -> bool {
         let Some(&InFlight {
