@@ -134,6 +134,11 @@ impl Decoded {
         self.readings.iter().map(member).collect()
     }
 
+    pub fn all_fields_are_objects(&self) -> bool {
+        let fields = self.column("/fields");
+        fields.as_array().unwrap().iter().all(Value::is_object)
+    }
+
     pub fn faults(&self) -> Vec<Fault> {
         self.rejected.iter().map(|(fault, _)| *fault).collect()
     }

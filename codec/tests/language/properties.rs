@@ -181,15 +181,7 @@ fn any_bytes_under_a_built_in_format_give_valid_json_and_an_explanation() {
         let noise = random_bytes(rng, 300);
         let decoded = decode(format, &[&noise[..], &frames.concat()].concat());
         assert!(!decoded.readings.is_empty(), "{case}");
-        assert!(
-            decoded
-                .column("/fields")
-                .as_array()
-                .unwrap()
-                .iter()
-                .all(|fields| fields.is_object()),
-            "{case}"
-        );
+        assert!(decoded.all_fields_are_objects(), "{case}");
         for bytes in [
             &frames[0][..],
             &frames[1][..rng.usize(1..frames[1].len())],

@@ -270,15 +270,7 @@ fn mutated_frames_give_valid_json_and_an_explanation_and_the_same_as_rows() {
                 };
                 let decoded = decode_with(&specimen.format, [&stream[..]], options);
                 assert_eq!(decoded.echo, stream, "{case}");
-                assert!(
-                    decoded
-                        .column("/fields")
-                        .as_array()
-                        .unwrap()
-                        .iter()
-                        .all(|fields| fields.is_object()),
-                    "{case}"
-                );
+                assert!(decoded.all_fields_are_objects(), "{case}");
                 assert!(
                     decoded
                         .explanations

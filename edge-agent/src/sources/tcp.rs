@@ -86,6 +86,16 @@ impl Input for Tcp {
 async fn accept(context: Arc<Context>, config: Arc<Tcp>, listener: TcpListener) {
     let (mut connections, mut last_error) = (JoinSet::new(), None);
     connections::register(&context.stats);
+    let open_connection = |socket, peer| {
+        connection(
+            context.clone(),
+            config.clone(),
+            socket,
+            peer,
+            context.stats.open_partition(),
+            connections::count(),
+        )
+    };
     loop {
         let accepted = tokio::select! {
             biased;
@@ -136,14 +146,7 @@ async fn accept(context: Arc<Context>, config: Arc<Tcp>, listener: TcpListener) 
                 .unless_stopped(connections::evict_longest_silent())
                 .await;
         }
-        connections.spawn(connection(
-            context.clone(),
-            config.clone(),
-            socket,
-            peer,
-            context.stats.open_partition(),
-            connections::count(),
-        ));
+        connections.spawn(open_connection(socket, peer));
     }
     // A sender that gets no acks may have sent everything before it was accepted.
     while let (false, Ok(Ok((socket, peer)))) = (
@@ -152,14 +155,7 @@ async fn accept(context: Arc<Context>, config: Arc<Tcp>, listener: TcpListener) 
     ) {
         let peer = peer.ip().to_canonical();
         if config.allow.admits(peer) {
-            connections.spawn(connection(
-                context.clone(),
-                config.clone(),
-                socket,
-                peer,
-                context.stats.open_partition(),
-                connections::count(),
-            ));
+            connections.spawn(open_connection(socket, peer));
         }
     }
     drop(listener);
