@@ -13,6 +13,7 @@ use crate::keyed::table::{Journal, KeyedState};
 use crate::settings::{Deadband, DerivedKind};
 
 const OWNER: &str = "derived";
+/// Data folders hold this key, so it cannot follow the name of the type.
 const KEY: &[u8] = b"recipes";
 
 #[derive(Clone, Serialize, Deserialize)]
