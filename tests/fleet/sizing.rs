@@ -11,7 +11,7 @@ use edge_tests::{Agent, Link, address, cli, until_within};
 
 const COUNT: usize = 200_000;
 const PARTITIONS: usize = 24;
-const PATIENCE: Duration = Duration::from_secs(1800);
+const TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Delivers a backlog, so that batches are full, as they are at a high rate.
 fn deliver(port: u16, topic: &str, compression: &str) {
@@ -25,7 +25,7 @@ fn deliver(port: u16, topic: &str, compression: &str) {
     );
     cli(&fleet.split(' ').collect::<Vec<_>>(), b"").ok();
     agent.cli(&["resume", "cloud"]).ok();
-    until_within(PATIENCE, "delivery", || {
+    until_within(TIMEOUT, "delivery", || {
         agent.count("edge_readings_delivered_total", &[]) == COUNT
     });
 }
@@ -49,7 +49,7 @@ fn main() {
     kafka.create(CLEAN, PARTITIONS, &[]);
     let flink = Flink::start(&kafka);
     let [job] = flink.submit([("clean.sql", None)]);
-    until_within(PATIENCE, "a checkpoint of all", || {
+    until_within(TIMEOUT, "a checkpoint of all", || {
         kafka.lag(READINGS, "edge-clean") == 0
     });
     let bytes = flink.about(&job, "/checkpoints")["latest"]["completed"]["state_size"]

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::checker::{Key, Received};
 use crate::command::{Outcome, Process, edge_agent, run};
 use crate::ports::{address, free_port};
-use crate::wait::{PATIENCE, holds_within, until};
+use crate::wait::{TIMEOUT, holds_within, until};
 
 pub struct Agent {
     /// Written as TOML by `start`, `reload` and `write_config`. A null removes its key.
@@ -182,7 +182,7 @@ impl Agent {
     /// Waits for the process to end, and gives its exit status.
     #[track_caller]
     pub fn wait(&mut self) -> i32 {
-        self.process.take().expect("a started agent").wait(PATIENCE)
+        self.process.take().expect("a started agent").wait(TIMEOUT)
     }
 
     /// SIGTERM, which must end in exit status 0.
@@ -224,7 +224,7 @@ impl Agent {
                 .find(|problem| words.iter().all(|word| problem.contains(word)))
         };
         let mut found = None;
-        holds_within(PATIENCE, || {
+        holds_within(TIMEOUT, || {
             found = find();
             found.is_some()
         });
@@ -237,7 +237,7 @@ impl Agent {
     #[track_caller]
     pub fn await_no_problem(&self) {
         assert!(
-            holds_within(PATIENCE, || self.problems().is_empty()),
+            holds_within(TIMEOUT, || self.problems().is_empty()),
             "problems remain: {:?}",
             self.problems()
         );
@@ -266,7 +266,7 @@ impl Agent {
     pub fn metrics_page(&self) -> String {
         let mut connection =
             TcpStream::connect(address(self.metrics_port)).expect("the metrics listener");
-        connection.set_read_timeout(Some(PATIENCE)).unwrap();
+        connection.set_read_timeout(Some(TIMEOUT)).unwrap();
         connection
             .write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\nConnection: close\r\n\r\n")
             .unwrap();
@@ -303,7 +303,7 @@ impl Agent {
 
     #[track_caller]
     pub fn await_metric(&self, name: &str, labels: &[(&str, &str)], value: usize) {
-        let reached = holds_within(PATIENCE, || self.metric(name, labels) == value as f64);
+        let reached = holds_within(TIMEOUT, || self.metric(name, labels) == value as f64);
         assert!(
             reached,
             "{name}{labels:?} is {}, not {value}",
@@ -328,7 +328,7 @@ impl Agent {
     /// As `expect`, for readings of any format.
     #[track_caller]
     pub fn expect_count(&self, count: usize) -> Received {
-        holds_within(PATIENCE, || self.received().len() >= count);
+        holds_within(TIMEOUT, || self.received().len() >= count);
         self.await_metric("edge_backlog_readings", &[("upstream", "cloud")], 0);
         let received = self.received();
         assert_eq!(received.len(), count, "readings upstream");

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::command::{Process, run, tool};
 use crate::ports::free_port;
-use crate::wait::{PATIENCE, until};
+use crate::wait::{TIMEOUT, until};
 
 pub struct Broker {
     /// An anonymous plain listener.
@@ -81,7 +81,7 @@ impl Broker {
     pub fn stop(&mut self) {
         let mut process = self.process.take().expect("a running broker");
         process.signal(Signal::TERM);
-        process.wait(PATIENCE);
+        process.wait(TIMEOUT);
     }
 
     pub fn kill(&mut self) {

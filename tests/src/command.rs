@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::wait::{PATIENCE, holds_within};
+use crate::wait::{TIMEOUT, holds_within};
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -148,7 +148,7 @@ pub fn run(command: &mut Command, stdin: &[u8]) -> Outcome {
         .stdin(input)
         .stdout(stdout.try_clone().unwrap())
         .stderr(stderr.try_clone().unwrap());
-    let code = Process::spawn(command).wait(2 * PATIENCE);
+    let code = Process::spawn(command).wait(2 * TIMEOUT);
     let text = |mut file: File| {
         let mut bytes = Vec::new();
         file.rewind()

@@ -9,7 +9,7 @@ use rumqttc::{Client, Event, MqttOptions, Packet, QoS};
 
 use crate::broker::Broker;
 use crate::checker::{Key, Received};
-use crate::wait::{PATIENCE, holds_within, settle, until};
+use crate::wait::{TIMEOUT, holds_within, settle, until};
 
 #[derive(Default)]
 struct Inbox {
@@ -131,7 +131,7 @@ impl Consumer {
     }
 
     fn await_count(&self, count: usize) -> Received {
-        holds_within(2 * PATIENCE, || self.count() >= count);
+        holds_within(2 * TIMEOUT, || self.count() >= count);
         settle();
         self.received()
     }

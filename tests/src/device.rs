@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::checker::Key;
 use crate::ports::address;
-use crate::wait::PATIENCE;
+use crate::wait::TIMEOUT;
 
 /// 2026-03-01T08:00:00Z in milliseconds.
 pub const T0: i64 = 1_772_352_000_000;
@@ -71,7 +71,7 @@ pub fn series(devices: u64, seconds: Range<i64>) -> Vec<Key> {
 pub fn connect(port: u16) -> TcpStream {
     let connection = TcpStream::connect(address(port)).unwrap();
     connection
-        .set_read_timeout(Some(PATIENCE))
+        .set_read_timeout(Some(TIMEOUT))
         .and_then(|()| connection.set_nodelay(true))
         .unwrap();
     connection
@@ -99,22 +99,18 @@ pub fn await_ack(connection: &mut impl Read, bytes: usize) {
 /// Requires that all is acknowledged.
 #[track_caller]
 pub fn send(port: u16, data: &[u8]) {
-    assert_eq!(
-        offer(port, data, PATIENCE),
-        data.len(),
-        "acknowledged bytes"
-    );
+    assert_eq!(offer(port, data, TIMEOUT), data.len(), "acknowledged bytes");
 }
 
-/// Sends on one connection until it ends or no ack comes for `patience`. Gives the bytes acknowledged.
-pub fn offer(port: u16, data: &[u8], patience: Duration) -> usize {
-    exchange(port, data, patience, None, &AtomicUsize::new(0))
+/// Sends on one connection until it ends or no ack comes for `timeout`. Gives the bytes acknowledged.
+pub fn offer(port: u16, data: &[u8], timeout: Duration) -> usize {
+    exchange(port, data, timeout, None, &AtomicUsize::new(0))
 }
 
 fn exchange(
     port: u16,
     data: &[u8],
-    patience: Duration,
+    timeout: Duration,
     bytes_a_second: Option<usize>,
     total: &AtomicUsize,
 ) -> usize {
@@ -122,7 +118,7 @@ fn exchange(
         return 0;
     };
     let _ = connection
-        .set_read_timeout(Some(patience))
+        .set_read_timeout(Some(timeout))
         .and_then(|()| connection.set_nodelay(true));
     let acks: Vec<usize> = thread::scope(|scope| {
         scope.spawn(|| {
@@ -174,8 +170,8 @@ impl Device {
         let thread = thread::spawn(move || {
             let mut progress = Instant::now();
             while total.load(SeqCst) < data.len() {
-                assert!(progress.elapsed() < 3 * PATIENCE, "the device gets no ack");
-                match exchange(port, &data[total.load(SeqCst)..], PATIENCE, pace, &total) {
+                assert!(progress.elapsed() < 3 * TIMEOUT, "the device gets no ack");
+                match exchange(port, &data[total.load(SeqCst)..], TIMEOUT, pace, &total) {
                     0 => thread::sleep(Duration::from_millis(20)),
                     _ => progress = Instant::now(),
                 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::command::{Process, workspace};
-use crate::kafka::{JVM_PATIENCE, Kafka, Server, java};
+use crate::kafka::{JVM_TIMEOUT, Kafka, Server, java};
 use crate::ports::{address, free_port};
 use crate::wait::until_within;
 
@@ -133,7 +133,7 @@ impl Flink {
             )
         });
         clients.map(|(name, mut client)| {
-            client.wait(JVM_PATIENCE);
+            client.wait(JVM_TIMEOUT);
             let log = fs::read_to_string(path.join(format!("{name}.log"))).unwrap();
             let (_, id) = log
                 .split_once("Job ID: ")
@@ -146,7 +146,7 @@ impl Flink {
 
     fn request(&self, method: &str, path: &str, body: &str) -> Value {
         let mut connection = TcpStream::connect(address(self.rest_port)).unwrap();
-        connection.set_read_timeout(Some(JVM_PATIENCE)).unwrap();
+        connection.set_read_timeout(Some(JVM_TIMEOUT)).unwrap();
         let head = format!(
             "Host: localhost\r\nConnection: close\r\nContent-Length: {}",
             body.len()
@@ -165,7 +165,7 @@ impl Flink {
     }
 
     fn await_running(&self, job: &Job) {
-        until_within(JVM_PATIENCE, "the job to run", || {
+        until_within(JVM_TIMEOUT, "the job to run", || {
             let details = self.about(job, "");
             assert_ne!(
                 details["state"],
@@ -191,7 +191,7 @@ impl Flink {
                 .as_str()
                 .unwrap_or_else(|| panic!("{request}"))
         );
-        until_within(JVM_PATIENCE, "the savepoint", || {
+        until_within(JVM_TIMEOUT, "the savepoint", || {
             self.about(&job, &page)["status"]["id"] == "COMPLETED"
         });
         let outcome = self.about(&job, &page);

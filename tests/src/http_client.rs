@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::ports::address;
-use crate::wait::PATIENCE;
+use crate::wait::TIMEOUT;
 
 /// Gives the status and the body, or `None` if nothing answers.
 pub fn request(
@@ -19,7 +19,7 @@ pub fn request(
         target.extend(value.bytes().map(|byte| format!("%{byte:02X}")));
     }
     let mut connection = TcpStream::connect(address(port)).ok()?;
-    connection.set_read_timeout(Some(PATIENCE)).ok()?;
+    connection.set_read_timeout(Some(TIMEOUT)).ok()?;
     let head =
         format!("{method} {target} HTTP/1.0\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n");
     connection.write_all(head.as_bytes()).ok()?;

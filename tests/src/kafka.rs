@@ -15,7 +15,7 @@ use crate::ports::{address, free_port, listening};
 use crate::wait::until_within;
 
 /// JVMs start slowly on a busy machine.
-pub const JVM_PATIENCE: Duration = Duration::from_secs(600);
+pub const JVM_TIMEOUT: Duration = Duration::from_secs(600);
 pub const USER: &str = "gateway";
 pub const PASSWORD: &str = "correct-horse-battery";
 
@@ -66,7 +66,7 @@ impl Server {
             child: shell.spawn().unwrap(),
             log,
         };
-        until_within(JVM_PATIENCE, "a JVM to listen", || {
+        until_within(JVM_TIMEOUT, "a JVM to listen", || {
             assert!(
                 server.child.try_wait().unwrap().is_none(),
                 "{command:?} exited"
@@ -269,7 +269,7 @@ impl Kafka {
     fn ask(&self, words: &[&str]) -> Vec<String> {
         let mut reply = Vec::new();
         until_within(
-            JVM_PATIENCE,
+            JVM_TIMEOUT,
             &format!("Kafka to {} {}", words[0], words[1]),
             || {
                 let client = &mut self.client.lock().unwrap_or_else(PoisonError::into_inner).0;
@@ -341,14 +341,14 @@ impl Kafka {
     }
 
     pub fn await_in_sync(&self, topic: &str, replicas: usize) {
-        until_within(JVM_PATIENCE, "in-sync replicas", || {
+        until_within(JVM_TIMEOUT, "in-sync replicas", || {
             self.describe(topic).iter().all(|each| each.1 == replicas)
         });
     }
 
     /// Hands every partition to one of two brokers, while the other keeps running.
     pub fn lead(&self, topic: &str, id: usize) {
-        until_within(JVM_PATIENCE, "a new leader", || {
+        until_within(JVM_TIMEOUT, "a new leader", || {
             self.ask(&["prefer", topic, &format!("{id},{}", 3 - id)]);
             self.describe(topic).iter().all(|each| each.0 == id)
         });

@@ -50,4 +50,4 @@ pub use crate::command::{Outcome, cli};
 pub use crate::consumer::Consumer;
 pub use crate::link::Link;
 pub use crate::ports::{address, free_port, listening};
-pub use crate::wait::{PATIENCE, until, until_within};
+pub use crate::wait::{TIMEOUT, until, until_within};

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::agent::Agent;
-use crate::wait::{PATIENCE, holds_within};
+use crate::wait::{TIMEOUT, holds_within};
 
 /// Waits until nothing is owed.
 #[track_caller]
@@ -40,6 +40,6 @@ pub fn expect_set_aside(agent: &Agent, devices: &[&str]) {
         agent.count("edge_readings_dropped_total", &[]),
         devices.len()
     );
-    holds_within(PATIENCE, || agent.dead_letters().len() >= devices.len());
+    holds_within(TIMEOUT, || agent.dead_letters().len() >= devices.len());
     assert_eq!(set_aside(agent), devices);
 }

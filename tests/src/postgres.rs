@@ -14,7 +14,7 @@ use crate::agent::Agent;
 use crate::certificate::self_signed;
 use crate::command::{Outcome, Process, run, workspace};
 use crate::ports::{address, free_port};
-use crate::wait::{PATIENCE, holds_within, until};
+use crate::wait::{TIMEOUT, holds_within, until};
 
 /// Of every user.
 pub const PASSWORD: &str = "pa55 wörd";
@@ -184,7 +184,7 @@ impl Drop for Postgres {
             && process.is_running()
         {
             process.signal(Signal::QUIT);
-            holds_within(PATIENCE, || !process.is_running());
+            holds_within(TIMEOUT, || !process.is_running());
         }
     }
 }

@@ -6,7 +6,7 @@ use rumqttc::{Client, Event, MqttOptions, Packet, QoS};
 use serde_json::Value;
 
 use crate::broker::Broker;
-use crate::wait::{PATIENCE, holds_within};
+use crate::wait::{TIMEOUT, holds_within};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
@@ -53,9 +53,7 @@ impl Subscriber {
                 }
             }
         });
-        on_subscribed
-            .recv_timeout(PATIENCE)
-            .expect("a subscription");
+        on_subscribed.recv_timeout(TIMEOUT).expect("a subscription");
         Subscriber { messages, client }
     }
 
@@ -66,7 +64,7 @@ impl Subscriber {
     /// Waits for this many, and requires that there are no more by then.
     #[track_caller]
     pub fn expect(&self, count: usize) -> Vec<Message> {
-        holds_within(PATIENCE, || self.messages().len() >= count);
+        holds_within(TIMEOUT, || self.messages().len() >= count);
         let messages = self.messages();
         assert_eq!(messages.len(), count, "{messages:#?}");
         messages

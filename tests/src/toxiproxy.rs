@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::command::Process;
 use crate::ports::{address, free_port, listening};
-use crate::wait::{PATIENCE, until};
+use crate::wait::{TIMEOUT, until};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Toward {
@@ -148,7 +148,7 @@ impl Toxiproxy {
     fn call(&self, method: &str, path: &str, body: &Value) {
         let (body, mut reply) = (body.to_string(), String::new());
         let mut api = TcpStream::connect(address(self.api_port)).expect("Toxiproxy's API");
-        api.set_read_timeout(Some(PATIENCE)).unwrap();
+        api.set_read_timeout(Some(TIMEOUT)).unwrap();
         let request = format!(
             "{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()

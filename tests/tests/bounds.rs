@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use edge_tests::command::Process;
 use edge_tests::device::{FRAME_SIZE, T0, await_ack, connect, frame, frame_with, send, series};
 use edge_tests::http_server::{HttpServer, Reply};
-use edge_tests::{Agent, Broker, PATIENCE, address, free_port, json, until, untimed};
+use edge_tests::{Agent, Broker, TIMEOUT, address, free_port, json, until, untimed};
 use rustix::process::Signal;
 
 const MIB: usize = 1 << 20;
@@ -79,7 +79,7 @@ fn a_log_pipe_that_is_full_from_the_start_holds_up_neither_intake_nor_a_reload_n
     send(agent.port, &frame((2, T0)));
     agent.expect(&[(1, T0), (2, T0)]);
     process.signal(Signal::TERM);
-    assert_eq!(process.wait(PATIENCE), 0);
+    assert_eq!(process.wait(TIMEOUT), 0);
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_device_that_never_reads_its_replies_is_still_heard_and_costs_little_memory(
     agent.start();
     // These ask for 100 MB of replies.
     let mut deaf = connect(agent.port);
-    deaf.set_write_timeout(Some(PATIENCE)).unwrap();
+    deaf.set_write_timeout(Some(TIMEOUT)).unwrap();
     deaf.write_all(&untimed::frames([1]).repeat(100_000))
         .unwrap();
     agent.await_metric("edge_readings_accepted_total", &[], 100_000);

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 
 use edge_tests::device::connect;
-use edge_tests::{Agent, PATIENCE, address, free_port, json};
+use edge_tests::{Agent, TIMEOUT, address, free_port, json};
 
 const LOGIN: &str = "78780D01012345678901234500018CDD0D0A";
 const LOGIN_REPLY: &str = "787805010001D9DC0D0A";
@@ -170,7 +170,7 @@ fn over_udp_each_peer_has_its_own_login() {
     *agent.source() = json!({"type": "udp", "listen": to, "format": "gt06"});
     agent.start();
     let [known, stranger] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-    known.set_read_timeout(Some(PATIENCE)).unwrap();
+    known.set_read_timeout(Some(TIMEOUT)).unwrap();
     known.send_to(&bytes(LOGIN), &to).unwrap();
     let mut reply = [0; 64];
     let size = known.recv(&mut reply).unwrap();

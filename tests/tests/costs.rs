@@ -49,7 +49,7 @@ fn a_sender_with_a_backlog_is_not_held_to_a_window_for_each_commit_interval() {
         device.write_all(&frames(window)).unwrap();
         await_ack(&mut device, (round + 1) * 8 * FRAME_SIZE);
         assert!(
-            began.elapsed() < edge_tests::PATIENCE,
+            began.elapsed() < edge_tests::TIMEOUT,
             "after {round} windows"
         );
     }

@@ -2,7 +2,7 @@
 
 use edge_tests::checker::key;
 use edge_tests::device::{T0, frame, frames, offer, send, series};
-use edge_tests::{Agent, Outcome, PATIENCE, cli, json};
+use edge_tests::{Agent, Outcome, TIMEOUT, cli, json};
 
 /// The native format under another name, with one piece of its text replaced.
 fn native_with(right: &str, wrong: &str) -> String {
@@ -169,7 +169,7 @@ fn mending_recovers_everything(right: &str, wrong: &str) {
     agent.source()["format"] = "mine.toml".into();
     agent.start();
     let keys = series(30, 0..100);
-    offer(agent.port, &frames(&keys), PATIENCE);
+    offer(agent.port, &frames(&keys), TIMEOUT);
     agent.await_metric("edge_partitions_active", &[], 0);
     agent.cli(&["dead-letters", "replay"]).ok();
     agent

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use edge_tests::command::{Process, run, tool, workspace};
 use edge_tests::{
-    Agent, Link, Outcome, PATIENCE, Value, address, cli, device, free_port, json, until,
+    Agent, Link, Outcome, TIMEOUT, Value, address, cli, device, free_port, json, until,
 };
 use tempfile::TempDir;
 
@@ -194,7 +194,7 @@ fn the_example_resends_what_was_stored_but_not_acknowledged() {
     });
     assert!(sender.is_running());
     link.up();
-    assert_eq!(sender.wait(PATIENCE), 0);
+    assert_eq!(sender.wait(TIMEOUT), 0);
     expect_all_once(&agent, 1000);
     assert!(agent.count("edge_readings_duplicate_total", &[]) > 0);
 }
@@ -219,7 +219,7 @@ fn the_example_survives_cuts_inside_a_frame_and_inside_an_ack() {
     for (piece, ack_bytes) in [(1, 8), (4, 3), (20, 8), (32, 7), (0, 8)] {
         let (mut from_sender, mut to_agent) = (accept(), device::connect(agent.port));
         let mut bytes = vec![0; 3 * FRAME_SIZE + piece];
-        from_sender.set_read_timeout(Some(PATIENCE)).unwrap();
+        from_sender.set_read_timeout(Some(TIMEOUT)).unwrap();
         from_sender
             .read_exact(&mut bytes)
             .and_then(|()| to_agent.write_all(&bytes))
@@ -234,7 +234,7 @@ fn the_example_survives_cuts_inside_a_frame_and_inside_an_ack() {
         let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
         std::thread::spawn(move || std::io::copy(&mut from, &mut to));
     }
-    assert_eq!(sender.wait(PATIENCE), 0);
+    assert_eq!(sender.wait(TIMEOUT), 0);
     expect_all_once(&agent, 500);
 }
 
@@ -250,6 +250,6 @@ fn the_example_waits_for_an_agent_that_is_killed() {
     link.up();
     until("the sender to dial in vain", || link.connections() > 2);
     agent.start();
-    assert_eq!(sender.wait(PATIENCE), 0);
+    assert_eq!(sender.wait(TIMEOUT), 0);
     expect_all_once(&agent, 1000);
 }

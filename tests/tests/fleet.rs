@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use edge_tests::device::{self, Device, T0};
 use edge_tests::flink::{BATCHES, CLEAN, Flink, MINUTES, READINGS};
-use edge_tests::kafka::{JVM_PATIENCE, Kafka};
+use edge_tests::kafka::{JVM_TIMEOUT, Kafka};
 use edge_tests::wait::holds_within;
 use edge_tests::{
     Agent, Broker, Consumer, Key, Value, address, free_port, json, until, until_within,
@@ -106,7 +106,7 @@ fn play(
 
 /// Flink commits its offsets once a checkpoint holds all that it read.
 fn await_checkpoint_of_all(kafka: &Kafka) {
-    until_within(JVM_PATIENCE, "Flink to read the topic", || {
+    until_within(JVM_TIMEOUT, "Flink to read the topic", || {
         kafka.lag(READINGS, "edge-clean") == 0
     });
 }
@@ -227,7 +227,7 @@ fn every_reading_comes_out_once_and_counts_in_its_minute_through_a_kill_a_kafka_
         gateways[0].agent.kill();
         gateways[0].agent.start();
     });
-    until_within(JVM_PATIENCE, "a clean reading", || {
+    until_within(JVM_TIMEOUT, "a clean reading", || {
         !kafka.records(CLEAN).is_empty()
     });
     keys.extend(play(&mut gateways, 120..240, |_| {
@@ -240,7 +240,7 @@ fn every_reading_comes_out_once_and_counts_in_its_minute_through_a_kill_a_kafka_
     gateways[..2].iter().for_each(Gateway::drain);
     await_checkpoint_of_all(&kafka);
     let expected = expected_minutes(&keys);
-    until_within(JVM_PATIENCE, "a row for each minute", || {
+    until_within(JVM_TIMEOUT, "a row for each minute", || {
         published_minutes(&kafka).len() == expected.len()
     });
     assert_ne!(
@@ -273,7 +273,7 @@ fn every_reading_comes_out_once_and_counts_in_its_minute_through_a_kill_a_kafka_
     assert_each_reading_once(&kafka, &keys);
 
     let expected = expected_minutes(&keys);
-    holds_within(JVM_PATIENCE, || published_minutes(&kafka) == expected);
+    holds_within(JVM_TIMEOUT, || published_minutes(&kafka) == expected);
     assert_eq!(published_minutes(&kafka), expected);
 }
 
@@ -313,7 +313,7 @@ fn an_mqtt_batch_is_split_into_the_records_that_the_agent_would_write() {
         &payloads.iter().map(String::as_str).collect::<Vec<_>>(),
     );
 
-    until_within(JVM_PATIENCE, "the readings", || {
+    until_within(JVM_TIMEOUT, "the readings", || {
         kafka.received(READINGS).len() >= keys.len()
     });
     let (split, direct) = (kafka.received(READINGS), agent.expect(&keys));

@@ -8,7 +8,7 @@ use std::thread;
 
 use edge_tests::device::{self, FRAME_SIZE, T0};
 use edge_tests::wait::settle;
-use edge_tests::{Agent, Broker, Consumer, Key, PATIENCE, free_port, json, until};
+use edge_tests::{Agent, Broker, Consumer, Key, TIMEOUT, free_port, json, until};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 const MIB: usize = 1 << 20;
@@ -254,7 +254,7 @@ fn a_healthy_device_keeps_flowing_beside_a_flood_of_false_syncs() {
         for _ in 0..4 {
             scope.spawn(|| {
                 let mut connection = device::connect(port);
-                while began.elapsed() < 3 * PATIENCE {
+                while began.elapsed() < 3 * TIMEOUT {
                     if done.load(SeqCst) || connection.write_all(&noise).is_err() {
                         break;
                     }
@@ -267,7 +267,7 @@ fn a_healthy_device_keeps_flowing_beside_a_flood_of_false_syncs() {
         send_one_by_one(&mut device::connect(port), &keys);
         agent.expect(&keys);
         assert!(
-            began.elapsed() < 3 * PATIENCE,
+            began.elapsed() < 3 * TIMEOUT,
             "the device got through only after the flood"
         );
         assert!(agent.count("edge_dead_letter_bytes", &[]) <= MIB);

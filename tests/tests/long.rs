@@ -85,12 +85,12 @@ fn a_five_minute_outage_under_load_loses_nothing_and_holds_nobody_back() {
     assert!(!agent.log().contains("holding senders back"));
 
     uplink.up();
-    let patience = Duration::from_secs(180);
-    until_within(patience, "a connection", || {
+    let timeout = Duration::from_secs(180);
+    until_within(timeout, "a connection", || {
         agent.count("edge_upstream_connected", &[]) == 1
     });
     let connected = began.elapsed();
-    until_within(patience, "the backlog to go", || {
+    until_within(timeout, "the backlog to go", || {
         agent.count("edge_backlog_readings", &[]) == 0
     });
     let (caught_up, after) = (began.elapsed(), Usage::of(&agent));

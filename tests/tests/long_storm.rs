@@ -12,7 +12,7 @@ use edge_tests::device::{self, FRAME_SIZE};
 use edge_tests::http_server::HttpServer;
 use edge_tests::wait::holds_within;
 use edge_tests::{
-    Agent, Broker, Consumer, Key, Link, PATIENCE, Received, Value, free_port, json, untimed,
+    Agent, Broker, Consumer, Key, Link, Received, TIMEOUT, Value, free_port, json, untimed,
 };
 use rustix::process::Signal;
 
@@ -43,7 +43,7 @@ fn feed(port: u16, keys: &[Key], length: Duration) -> JoinHandle<()> {
         let mut acknowledged = 0;
         while acknowledged < data.len() {
             assert!(
-                began.elapsed() < length + 3 * PATIENCE,
+                began.elapsed() < length + 3 * TIMEOUT,
                 "the devices get no ack"
             );
             sleep(Duration::from_millis(100));
@@ -295,7 +295,7 @@ fn an_operator_storm_delivers_every_acknowledged_reading_under_one_identity() {
     let Operator { agent, meters, .. } = &operator;
     agent.await_metric("edge_backlog_readings", &[], 0);
     let all = [&plant[..], &yard, &untimed::keys(meters.clone())].concat();
-    holds_within(PATIENCE, || consumer.count() >= all.len());
+    holds_within(TIMEOUT, || consumer.count() >= all.len());
     let main = untimed::without_arrival_times(consumer.received());
     main.check(&all, 0);
     let mut side = Received::default();

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use edge_tests::command::{run, tool};
-use edge_tests::{Agent, Broker, Link, PATIENCE, Value, address, free_port, json, until, untimed};
+use edge_tests::{Agent, Broker, Link, TIMEOUT, Value, address, free_port, json, until, untimed};
 
 const PARTITIONS: &str = "edge_partitions_active";
 const CONNECT: u8 = 0x10;
@@ -54,7 +54,7 @@ impl Peer {
             socket.is_some()
         });
         let mut peer = Peer(socket.unwrap().0);
-        peer.0.set_read_timeout(Some(PATIENCE)).unwrap();
+        peer.0.set_read_timeout(Some(TIMEOUT)).unwrap();
         peer.expect(CONNECT);
         peer.send(0x20, &[1, 0, 0]);
         peer

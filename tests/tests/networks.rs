@@ -6,7 +6,7 @@ use std::process::Command;
 
 use edge_tests::command::{run, tool};
 use edge_tests::device::{T0, frame, send};
-use edge_tests::{Agent, Broker, Consumer, PATIENCE, Value, free_port, json, until, untimed};
+use edge_tests::{Agent, Broker, Consumer, TIMEOUT, Value, free_port, json, until, untimed};
 
 const ERRORS: &str = "edge_upstream_errors_total";
 
@@ -76,7 +76,7 @@ fn a_reply_over_udp_leaves_from_the_address_that_the_device_sent_to() {
         json!({"type": "udp", "listen": listen, "allow": "127.0.0.0/8", "format": "echo.toml"});
     agent.start();
     let device = UdpSocket::bind("127.0.0.1:0").unwrap();
-    device.set_read_timeout(Some(PATIENCE)).unwrap();
+    device.set_read_timeout(Some(TIMEOUT)).unwrap();
     let hosts = [7, 1, 9];
     for host in hosts {
         device

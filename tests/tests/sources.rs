@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 
 use edge_tests::device::{T0, frame, frames, series};
 use edge_tests::scripted_broker::{Script, ScriptedBroker};
-use edge_tests::{Agent, Broker, PATIENCE, Value, address, free_port, json, until};
+use edge_tests::{Agent, Broker, TIMEOUT, Value, address, free_port, json, until};
 
 const ACCEPTED: &str = "edge_readings_accepted_total";
 const PARTITIONS: &str = "edge_partitions_active";
@@ -31,7 +31,7 @@ fn accept(listener: &TcpListener) -> TcpStream {
             .is_ok()
     });
     accepted
-        .inspect(|connection| connection.set_read_timeout(Some(PATIENCE)).unwrap())
+        .inspect(|connection| connection.set_read_timeout(Some(TIMEOUT)).unwrap())
         .unwrap()
 }
 

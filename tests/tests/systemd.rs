@@ -4,13 +4,13 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 
 use edge_tests::device::{Device, frames, series};
-use edge_tests::{Agent, PATIENCE, free_port, json, until};
+use edge_tests::{Agent, TIMEOUT, free_port, json, until};
 
 /// Its upstream is down.
 fn supervised() -> (Agent, UnixDatagram) {
     let mut agent = Agent::new(free_port());
     let socket = UnixDatagram::bind(agent.path("notify")).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     agent.env.push((
         "NOTIFY_SOCKET".into(),
         agent.path("notify").display().to_string(),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use edge_tests::device::{
     FRAME_SIZE, T0, await_ack, connect, frame, frames, offer, raw_frame, read_ack, send, series,
 };
-use edge_tests::{Agent, Key, PATIENCE, Value, json, until};
+use edge_tests::{Agent, Key, TIMEOUT, Value, json, until};
 
 fn started(key: &str, value: Value) -> Agent {
     let mut agent = Agent::with_file_upstream();
@@ -84,7 +84,7 @@ fn an_incomplete_last_frame_is_never_acknowledged() {
     let data = frames(&keys);
     for cut in [1, 3, FRAME_SIZE - 1] {
         assert_eq!(
-            offer(agent.port, &data[..2 * FRAME_SIZE + cut], PATIENCE),
+            offer(agent.port, &data[..2 * FRAME_SIZE + cut], TIMEOUT),
             2 * FRAME_SIZE
         );
     }
@@ -166,7 +166,7 @@ fn with_no_sync_a_bad_checksum_costs_one_frame_and_an_impossible_length_the_conn
 #[test]
 fn only_allowed_peers_are_heard() {
     let mut agent = started("allow", json!(["127.0.0.2", "127.9.0.0/16"]));
-    assert_eq!(offer(agent.port, &frame((1, T0)), PATIENCE), 0);
+    assert_eq!(offer(agent.port, &frame((1, T0)), TIMEOUT), 0);
     agent.await_log("allow");
     agent.source()["allow"] = json!(["127.0.0.0/24"]);
     agent.reload().ok();

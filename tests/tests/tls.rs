@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use edge_tests::command::{Process, run, tool};
 use edge_tests::device::{FRAME_SIZE, T0, frame, offer, send};
-use edge_tests::{Agent, Broker, Consumer, PATIENCE, Value, address, free_port, json, until};
+use edge_tests::{Agent, Broker, Consumer, TIMEOUT, Value, address, free_port, json, until};
 use jiff::{SignedDuration, Timestamp};
 use tempfile::TempDir;
 
@@ -210,7 +210,7 @@ fn a_listener_with_a_ca_file_hears_only_its_own_devices() {
         Some(&other.issue("device")),
         2
     ));
-    assert_eq!(offer(agent.port, &frame((3, T0)), PATIENCE), 0);
+    assert_eq!(offer(agent.port, &frame((3, T0)), TIMEOUT), 0);
     assert!(acknowledged(
         &agent,
         &authority,

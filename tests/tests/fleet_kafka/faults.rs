@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use edge_tests::device::{self, Device};
-use edge_tests::kafka::{JVM_PATIENCE, Kafka};
+use edge_tests::kafka::{JVM_TIMEOUT, Kafka};
 use edge_tests::toxiproxy::{Toward, Toxic, Toxiproxy};
 use edge_tests::{Agent, json, until, until_within};
 
@@ -25,7 +25,7 @@ fn a_quotas_pause_that_outlasts_ack_timeout_causes_no_error_and_no_repeat() {
     for (part, total) in [(&keys[..700], 700), (&keys[700..], 710)] {
         feed(&mut agent, part);
         let (mut delivered, mut since) = (0, Instant::now());
-        until_within(JVM_PATIENCE, "the rationed readings", || {
+        until_within(JVM_TIMEOUT, "the rationed readings", || {
             longest = longest.max(since.elapsed());
             let now = agent.count(DELIVERED, &[]);
             (delivered, since) = (

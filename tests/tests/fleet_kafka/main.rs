@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::{LazyLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use edge_tests::device::{self, T0};
-use edge_tests::kafka::{JVM_PATIENCE, Kafka};
+use edge_tests::kafka::{JVM_TIMEOUT, Kafka};
 use edge_tests::wait::settle;
 use edge_tests::{
     Agent, Key, Received, Value, address, clock, free_port, json, until, until_within,
@@ -51,7 +51,7 @@ fn feed(agent: &mut Agent, keys: &[Key]) {
 
 #[track_caller]
 fn expect(kafka: &Kafka, agent: &Agent, topic: &str, keys: &[Key]) -> Received {
-    until_within(JVM_PATIENCE, "an empty backlog", || {
+    until_within(JVM_TIMEOUT, "an empty backlog", || {
         agent.count("edge_backlog_readings", &[]) == 0
     });
     let received = kafka.received(topic);
