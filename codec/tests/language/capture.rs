@@ -134,6 +134,11 @@ impl Decoded {
         self.readings.iter().map(member).collect()
     }
 
+    pub fn all_fields_are_objects(&self) -> bool {
+        let fields = self.column("/fields");
+        fields.as_array().unwrap().iter().all(Value::is_object)
+    }
+
     pub fn faults(&self) -> Vec<Fault> {
         self.rejected.iter().map(|(fault, _)| *fault).collect()
     }
@@ -238,9 +243,12 @@ impl Decoded {
                 assert_eq!(self.readings.len() - before, count);
                 self.replies.extend(output.replies);
             }
+            Ok(other) => panic!("{other:?}"),
             Err(refusal) => {
                 assert!(output.rows.is_empty() && output.replies.is_empty());
-                self.details.push(refusal.detail);
+                let whole = refusal.to_string();
+                let detail = whole.strip_prefix(&format!("{}: ", refusal.fault));
+                self.details.push(detail.unwrap_or_default().into());
                 return Err(refusal.fault);
             }
         }

@@ -21,7 +21,7 @@ const WRITE_BYTES: usize = 64 << 10;
 const MAX_UNACKNOWLEDGED_BYTES: usize = 4 << 20;
 const MAX_LATENCIES: usize = 2_000_000;
 /// A source with `ack = false` never answers.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default, Serialize)]
 pub struct Sent {
@@ -195,7 +195,7 @@ impl Sender {
                 count = output.write(next), if !next.is_empty() => written += count? as u64,
                 count = input.read_buf(&mut acks) => if count? == 0 { return Err(std::io::Error::other("closed by the agent")) },
                 () = sleep_until(next_due.unwrap_or(now)), if next_due.is_some() && has_room && next.is_empty() => {}
-                () = sleep(PATIENCE), if self.args.ack => tracing::warn!("no ack for {PATIENCE:?}: is the spool full, or ack = false?"),
+                () = sleep(TIMEOUT), if self.args.ack => tracing::warn!("no ack for {TIMEOUT:?}: is the spool full, or ack = false?"),
             }
             let latest = acks
                 .as_chunks()

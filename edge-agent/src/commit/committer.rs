@@ -43,7 +43,7 @@ impl Committer {
             store_stats: Mutex::new(store.stats()),
             over_budget_until_ms: AtomicU64::new(0),
             spaced_until_ms: AtomicU64::new(0),
-            obstacle: watch::Sender::new(None),
+            held_back_reason: watch::Sender::new(None),
         });
         let delivery_state = store.delivery_state().clone();
         let commit_loop = CommitLoop::new(store, timing);
@@ -85,8 +85,8 @@ impl Committer {
         !until.is_zero() && self.uptime() < until + Duration::from_secs(5)
     }
 
-    pub fn obstacle(&self) -> watch::Receiver<Option<String>> {
-        self.shared.obstacle.subscribe()
+    pub fn held_back_reason(&self) -> watch::Receiver<Option<String>> {
+        self.shared.held_back_reason.subscribe()
     }
 
     /// Waits for room in a queue. `may_overtake` if the partition has nothing under way in the bulk queue.

@@ -59,7 +59,7 @@ pub(super) struct Shared {
     /// The uptime, in milliseconds, before which a waiting sender causes no commit.
     pub spaced_until_ms: AtomicU64,
     /// Why senders are held back, if they are.
-    pub obstacle: watch::Sender<Option<String>>,
+    pub held_back_reason: watch::Sender<Option<String>>,
 }
 
 pub(super) struct Worker {
@@ -137,6 +137,7 @@ impl Worker {
                 }
                 Some(Action::WriteCheckpoint(checkpoint)) => self.write_in_background(checkpoint),
                 Some(Action::Closed) => return Ok(()),
+                Some(_) => unreachable!("an action that the commit thread does not carry out"),
                 None => {}
             }
         }
@@ -152,11 +153,11 @@ impl Worker {
         self.shared.over_budget_until_ms.store(until_ms, SeqCst);
         let until_ms = self.commit_loop.spaced_until().as_millis() as u64;
         self.shared.spaced_until_ms.store(until_ms, SeqCst);
-        let obstacle = self.commit_loop.obstacle();
-        if self.shared.obstacle.borrow().as_deref() != obstacle {
+        let held_back_reason = self.commit_loop.held_back_reason();
+        if self.shared.held_back_reason.borrow().as_deref() != held_back_reason {
             self.shared
-                .obstacle
-                .send_replace(obstacle.map(String::from));
+                .held_back_reason
+                .send_replace(held_back_reason.map(String::from));
         }
     }
 

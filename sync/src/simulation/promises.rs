@@ -9,9 +9,9 @@ use super::senders::{DEVICE_NUMBERS, FILE_NUMBERS, Senders, TIMER_NUMBERS};
 
 pub const LANES: [Lane; 2] = [Lane::Readings, Lane::Alerts];
 
-/// What the far ends have got, and what the agent has owned up to, over all its runs.
+/// What the far ends have got, and what the agent has counted as dropped, over all its runs.
 #[derive(Default)]
-pub struct Evidence {
+pub struct Observed {
     /// By role.
     pub consumers: [Consumer; 3],
     /// By role and lane.
@@ -23,7 +23,7 @@ pub struct Evidence {
     pub least_deliveries: u64,
 }
 
-impl Evidence {
+impl Observed {
     /// To be called once for each process, when it ends.
     pub fn add_drops_of(&mut self, process: &Process) {
         for (index, lane) in LANES.into_iter().enumerate() {
