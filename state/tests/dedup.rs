@@ -234,6 +234,26 @@ fn a_large_history_knows_each_of_its_keys_and_none_beside_them() {
 }
 
 #[test]
+fn damage_to_the_index_of_an_open_history_file_costs_one_stretch_of_it() {
+    let mut rig = Rig::new("", Vec::new(), |_| {});
+    let round = |time: i64| Vec::from_iter((0..10_000).map(|device| (device, time, 0)));
+    assert_eq!(rig.offer(&[round(10), round(30)].concat()), 20_000);
+    rig.checkpoint();
+    let files = rig.path.path().read_dir().unwrap().flatten();
+    let history = files
+        .map(|file| file.path())
+        .find(|path| path.extension().is_some_and(|kind| kind == "keys"));
+    let mut bytes = std::fs::read(history.as_ref().unwrap()).unwrap();
+    // The last entry's bits for its stamps, which lie before the trailer.
+    let at = bytes.len() - 16;
+    bytes[at] ^= 1;
+    std::fs::write(history.unwrap(), bytes).unwrap();
+    // A stretch has 16 blocks of 128 devices.
+    assert_eq!(rig.offer(&round(10)), 10_000 % (16 * 128));
+    assert_eq!(rig.offer(&round(20)), 10_000);
+}
+
+#[test]
 fn at_its_size_limit_the_history_shortens_its_horizon_and_says_so() {
     let mut rig = Rig::new("", Vec::new(), |settings| {
         settings.dedup_max_bytes = 64 << 10
