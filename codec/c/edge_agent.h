@@ -1,4 +1,4 @@
-/* edge-agent's native frames and the device's side of its ack protocol. See docs/firmware.md.
+/* edge-agent's native frames and the device's side of its ack protocol. See docs/reference/firmware.md.
  *
  * C99, header only. Nothing here allocates, blocks or does I/O, and nothing is safe to share
  * between threads or with an interrupt handler.

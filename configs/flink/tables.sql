@@ -1,4 +1,4 @@
--- The topics and settings of all jobs. Put your brokers in each table. See docs/fleet.md.
+-- The topics and settings of all jobs. Put your brokers in each table. See docs/guides/flink.md.
 --
 --   sql-client.sh -i tables.sql -f clean.sql
 --   sql-client.sh -i tables.sql -f minutes.sql

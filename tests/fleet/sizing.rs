@@ -1,4 +1,4 @@
-//! Measures the sizes in docs/fleet.md: the bytes of a Kafka record, and Flink's state for a reading.
+//! Measures the sizes in docs/reference/kafka.md: the bytes of a Kafka record, and Flink's state for a reading.
 //!
 //!     source tests/fleet/install.sh
 //!     cargo run --package edge-tests --features fleet --example fleet_sizing

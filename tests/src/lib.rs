@@ -29,6 +29,7 @@ pub mod kafka;
 pub mod libmodbus;
 pub mod link;
 pub mod loop_disk;
+pub mod manual;
 pub mod objects;
 pub mod outcomes;
 pub mod ports;

@@ -1,113 +1,15 @@
 //! The manual against the real binary: its configs, command lines, links and metric names.
+//! `docs_commands.rs` runs its commands.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, read_to_string};
+use std::fs::read_to_string;
 use std::path::Path;
 use std::process::Command;
 
 use edge_tests::command::{run, tool, workspace};
 use edge_tests::http_client::get;
+use edge_tests::manual::{Page, pages};
 use edge_tests::{Agent, cli, device, json};
-
-struct Block {
-    language: String,
-    line: usize,
-    text: String,
-}
-
-struct Page {
-    name: String,
-    blocks: Vec<Block>,
-    /// All that is outside the blocks.
-    prose: String,
-}
-
-impl Page {
-    fn read(name: &str) -> Page {
-        let mut page = Page {
-            name: name.into(),
-            blocks: Vec::new(),
-            prose: String::new(),
-        };
-        let mut open: Option<Block> = None;
-        for (line, text) in (1..).zip(read_to_string(workspace().join(name)).unwrap().lines()) {
-            match (text.trim_start().strip_prefix("```"), &mut open) {
-                (Some(language), None) => {
-                    open = Some(Block {
-                        language: language.into(),
-                        line,
-                        text: String::new(),
-                    })
-                }
-                (Some(_), Some(_)) => page.blocks.extend(open.take()),
-                (None, Some(block)) => block.text += &format!("{text}\n"),
-                (None, None) => page.prose += &format!("{text}\n"),
-            }
-        }
-        assert!(open.is_none(), "{name} ends inside a block");
-        page
-    }
-
-    fn blocks_in(&self, languages: &[&str]) -> impl Iterator<Item = &Block> {
-        self.blocks
-            .iter()
-            .filter(|block| languages.contains(&block.language.as_str()))
-    }
-
-    /// The lines of shell blocks, without the output that they show, and all inline code.
-    fn shell_lines(&self) -> Vec<String> {
-        let mut lines: Vec<_> = self
-            .prose
-            .split('`')
-            .skip(1)
-            .step_by(2)
-            .map(|code| code.replace('\n', " "))
-            .collect();
-        for block in self.blocks_in(&["sh", "bash", "console"]) {
-            let text = block.text.replace("\\\n", " ");
-            let prompt = if text.starts_with("$ ") { "$ " } else { "" };
-            lines.extend(
-                text.lines()
-                    .filter_map(|line| line.strip_prefix(prompt))
-                    .map(String::from),
-            );
-        }
-        lines
-    }
-
-    /// As GitHub derives them from the headings.
-    fn anchors(&self) -> Vec<String> {
-        let anchor = |title: &str| {
-            let title = title
-                .trim_start_matches('#')
-                .trim()
-                .to_lowercase()
-                .replace(' ', "-");
-            title
-                .chars()
-                .filter(|c| c.is_alphanumeric() || "-_".contains(*c))
-                .collect()
-        };
-        self.prose
-            .lines()
-            .filter(|line| line.starts_with('#'))
-            .map(anchor)
-            .collect()
-    }
-}
-
-fn pages() -> Vec<Page> {
-    let files = fs::read_dir(workspace().join("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name());
-    let names = files
-        .map(|name| format!("docs/{}", name.display()))
-        .filter(|name| name.ends_with(".md"));
-    names
-        .chain(["README.md".into()])
-        .map(|name| Page::read(&name))
-        .collect()
-}
 
 #[track_caller]
 fn assert_none_wrong(checked: usize, problems: &[String]) {
@@ -163,6 +65,7 @@ fn complete(agent: &Agent, page: &Page, example: &str, [certificate, private_key
             "key_file" => private_key.clone(),
             "password_file" | "file" => "secret\n".into(),
             "format" if file.ends_with(".toml") => format_text(page, file),
+            "payload" if file.ends_with(".js") => "function decodeUplink() {}".into(),
             "path" if file.ends_with(".csv") => {
                 format!(
                     "{header},stand_in\n{}1\n",
@@ -339,27 +242,9 @@ fn every_command_line_in_the_manual_names_real_subcommands_and_flags() {
 fn every_relative_link_in_the_manual_resolves() {
     let (mut checked, mut problems) = (0, Vec::new());
     for page in pages() {
-        let outside_code: String = page.prose.split('`').step_by(2).collect();
-        let links = outside_code
-            .split("](")
-            .skip(1)
-            .filter_map(|rest| rest.split(')').next());
-        for link in links.filter(|link| !link.contains("://")) {
-            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let own = Path::new(&page.name);
-            let target = if file.is_empty() {
-                own.into()
-            } else {
-                own.with_file_name(file)
-            };
-            let has_anchor = || {
-                Page::read(target.to_str().unwrap())
-                    .anchors()
-                    .iter()
-                    .any(|known| known == anchor)
-            };
+        for link in page.links() {
             checked += 1;
-            if !workspace().join(&target).exists() || !(anchor.is_empty() || has_anchor()) {
+            if !page.resolves(&link) {
                 problems.push(format!("{}: {link}", page.name));
             }
         }
@@ -368,13 +253,18 @@ fn every_relative_link_in_the_manual_resolves() {
 }
 
 #[test]
-fn the_readme_links_to_every_page() {
-    let (readme, mut names) = (
-        Page::read("README.md"),
-        Vec::from_iter(pages().into_iter().map(|page| page.name)),
-    );
-    names.retain(|name| *name != readme.name && !readme.prose.contains(&format!("]({name})")));
-    assert!(names.is_empty(), "README.md lacks {names:?}");
+fn the_readme_leads_to_the_index_and_the_index_to_every_page() {
+    let index = "docs/README.md";
+    let readme = Page::read(workspace(), "README.md");
+    assert!(readme.links().contains(&index.into()));
+
+    let listed = Page::read(workspace(), index).links();
+    let mut names = Vec::from_iter(pages().into_iter().map(|page| page.name));
+    names.retain(|name| {
+        let link = name.strip_prefix("docs/");
+        name != index && link.is_some_and(|link| !listed.contains(&link.into()))
+    });
+    assert!(names.is_empty(), "{index} lacks {names:?}");
 }
 
 fn identifiers(text: &str) -> BTreeSet<&str> {
@@ -405,7 +295,7 @@ fn every_metric_in_the_manual_exists() {
 
     let (mut checked, mut problems) = (0, Vec::new());
     for page in pages() {
-        let text = read_to_string(workspace().join(&page.name)).unwrap();
+        let text = read_to_string(&page.path).unwrap();
         let names = identifiers(&text)
             .into_iter()
             .filter(|word| !others.contains(word));

@@ -1,4 +1,4 @@
-//! Runs of many minutes. With `--nocapture` they print the figures of docs/reliability.md.
+//! Runs of many minutes. With `--nocapture` they print the figures of docs/reference/tests.md.
 
 use std::fs;
 use std::path::Path;

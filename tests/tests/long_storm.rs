@@ -1,5 +1,5 @@
 //! An operator who does everything at random, under load. With `--nocapture` it prints the figures of
-//! docs/reliability.md. `STORM_SECONDS` and `STORM_SEED` choose another length and another sequence of acts.
+//! docs/reference/tests.md. `STORM_SECONDS` and `STORM_SEED` choose another length and another sequence of acts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;

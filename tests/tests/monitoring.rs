@@ -213,7 +213,7 @@ fn every_metric_and_alert_is_in_the_manual() {
     let (page, rules, manual) = (
         busy_agent().metrics_page(),
         shipped(RULES),
-        shipped("docs/monitoring.md"),
+        shipped("docs/reference/monitoring.md"),
     );
     let metrics = page
         .lines()
@@ -222,5 +222,8 @@ fn every_metric_and_alert_is_in_the_manual() {
         .chain(alert_names(&rules))
         .filter(|name| !manual.contains(&format!("`{name}`")))
         .collect();
-    assert!(missing.is_empty(), "docs/monitoring.md lacks {missing:?}");
+    assert!(
+        missing.is_empty(),
+        "docs/reference/monitoring.md lacks {missing:?}"
+    );
 }

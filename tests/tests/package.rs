@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use edge_tests::command::{Outcome, binary, cli, run, tool, workspace};
+use edge_tests::manual::pages_in;
 
 fn build(out_dir: &Path, args: &[&str]) -> Outcome {
     let mut command = Command::new(workspace().join("configs/debian/build"));
@@ -23,6 +24,23 @@ fn dpkg_deb(args: &[&str]) -> String {
     run(Command::new(tool("dpkg-deb")).args(args), b"")
         .ok()
         .stdout
+}
+
+/// A user may have nothing but this copy.
+#[track_caller]
+fn assert_holds_the_whole_manual(folder: &Path) {
+    let [shipped, written] = [folder, workspace()].map(pages_in);
+    assert_eq!(
+        Vec::from_iter(shipped.iter().map(|page| &page.name)),
+        Vec::from_iter(written.iter().map(|page| &page.name))
+    );
+    for page in &shipped {
+        for link in page.links() {
+            assert!(page.resolves(&link), "{}: {link}", page.name);
+        }
+    }
+    let guide = fs::read_to_string(folder.join("docs/guides/own-firmware.md")).unwrap();
+    assert!(guide.contains("](../../examples/c/edge_agent.h)"));
 }
 
 #[test]
@@ -76,6 +94,7 @@ fn the_package_holds_a_working_agent_with_its_unit_config_and_manuals() {
             "{path} lacks {text:?}"
         );
     }
+    assert_holds_the_whole_manual(&tree.join("usr/share/doc/edge-agent"));
     for page in ["edge-agent", "edge-agent-stop"] {
         run(
             Command::new("zcat").arg(tree.join(format!("usr/share/man/man1/{page}.1.gz"))),
@@ -125,11 +144,12 @@ fn the_tarball_holds_a_working_agent_in_one_folder() {
     for file in [
         "edge-agent.service",
         "LICENSE-MIT",
-        "doc/install.md",
+        "doc/docs/guides/install.md",
         "man/man1/edge-agent.1.gz",
     ] {
         assert!(tree.join(file).is_file(), "{file} is missing");
     }
+    assert_holds_the_whole_manual(&tree.join("doc"));
     let mut check = Command::new(tree.join("edge-agent"));
     check.args(["check", "--config", "config.toml"]);
     run(check.current_dir(tree), b"").ok().says("is valid");

@@ -180,7 +180,8 @@ fn each_sos_of_a_tracker_without_a_date_is_answered_and_delivered() {
 
 #[test]
 fn the_manuals_command_for_a_phasor_unit_is_a_valid_frame_and_its_format_reads_stat() {
-    let page = std::fs::read_to_string(workspace().join("docs/configuration.md")).unwrap();
+    let page =
+        std::fs::read_to_string(workspace().join("docs/reference/configuration.md")).unwrap();
     let line = page
         .lines()
         .find_map(|line| line.strip_prefix("on_connect = "))

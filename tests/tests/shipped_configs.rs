@@ -131,7 +131,7 @@ fn the_unit_falls_back_within_its_data_folder_and_needs_no_environment_file() {
 
 #[test]
 fn the_unit_can_write_where_the_manuals_file_upstream_does() {
-    let manual = fs::read_to_string(workspace().join("docs/upstreams.md")).unwrap();
+    let manual = fs::read_to_string(workspace().join("docs/reference/upstreams.md")).unwrap();
     let folder = setting("LogsDirectory").unwrap();
     assert!(manual.contains(&format!("path = \"/var/log/{folder}/")));
 }

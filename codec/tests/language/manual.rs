@@ -1,13 +1,9 @@
-//! The format files in the documentation.
+//! The format files in the documentation. `tests/tests/docs_commands.rs` compares their output with what the pages show.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use edge_codec::Format;
-
-use crate::capture::{bytes, decode, format};
-
-const PAGE: &str = include_str!("../../../docs/formats.md");
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     page.split("```")
@@ -33,33 +29,23 @@ fn format_files(page: &str) -> impl Iterator<Item = (&str, &str)> {
         })
 }
 
+fn pages_under(path: PathBuf) -> Vec<PathBuf> {
+    if path.is_dir() {
+        let entries = path.read_dir().unwrap();
+        return Vec::from_iter(entries.flat_map(|entry| pages_under(entry.unwrap().path())));
+    }
+    let is_page = path.extension().is_some_and(|extension| extension == "md");
+    Vec::from_iter(is_page.then_some(path))
+}
+
 #[test]
 fn every_format_file_in_the_docs_loads() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let pages = root
-        .join("docs")
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
     let mut loaded = 0;
-    for path in pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
+    for path in pages_under(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs")) {
         for (name, text) in format_files(&fs::read_to_string(&path).unwrap()) {
             Format::parse(name, text).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
             loaded += 1;
         }
     }
     assert!(loaded >= 12, "only {loaded} format files were found");
-}
-
-#[test]
-fn the_worked_example_gives_the_output_that_it_shows() {
-    let format = format(
-        format_files(PAGE)
-            .find(|(name, _)| *name == "probe.toml")
-            .unwrap()
-            .1,
-    );
-    let decoded = decode(&format, &bytes(blocks(PAGE, "text").next().unwrap()));
-    assert_eq!((decoded.readings.len(), decoded.rejected.len()), (3, 0));
-    assert!(PAGE.contains(&(format.explain(&decoded.frames[0]) + &decoded.readings[0])));
 }
