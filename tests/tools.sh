@@ -17,6 +17,9 @@ declare -A packages=(
     [systemd-analyze]=systemd
     [openssl]=openssl
     [socat]=socat
+    [xxd]=xxd
+    [jq]=jq
+    [curl]=curl
     [mbpoll]=mbpoll
     [shellcheck]=shellcheck
 )

@@ -41,6 +41,7 @@ pub mod subscriber;
 pub mod toxiproxy;
 pub mod untimed;
 pub mod wait;
+pub mod walkthrough;
 
 pub use serde_json::{Value, json};
 
