@@ -112,8 +112,8 @@ pub struct Trial {
     pub unconfirmed: BTreeSet<String>,
     /// The last config on trial was confirmed, so positions that are still held are given up.
     pub is_confirmed: bool,
-    /// The config only stands in for another, so the positions of upstreams that it lacks stay as they are.
-    pub stands_in: bool,
+    /// The config is the fallback, which runs only until the real one is valid again. So the positions of upstreams that it lacks stay as they are.
+    pub is_fallback: bool,
 }
 
 impl Upstream {
@@ -135,7 +135,8 @@ impl Upstream {
 pub struct Derived {
     pub from: BTreeSet<String>,
     pub kind: DerivedKind,
-    /// For how many devices it keeps windows or values.
+    /// For how many devices it keeps windows or values. Only the simulation changes it.
+    #[doc(hidden)]
     pub max_devices: usize,
 }
 
@@ -150,6 +151,7 @@ impl Derived {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum DerivedKind {
     Aggregate {
         /// Whole milliseconds, at least one.
@@ -188,6 +190,7 @@ impl Function {
 
 /// By how much a number may differ without counting as changed.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Deadband {
     All(f64),
     /// Other fields are not compared.

@@ -106,14 +106,14 @@ impl<'a> Feed<'a> {
 
     /// For a sender that cannot be held back. Returns false if the chunk had to be discarded.
     pub async fn submit_or_discard(&mut self, chunk: Chunk, urgency: Urgency) -> bool {
-        let mut obstacle = self.context.committer.obstacle();
+        let mut held_back = self.context.committer.held_back_reason();
         let paused = self.context.controls().paused;
         // Under mere load the kernel's buffer takes up the wait.
         let permit = tokio::select! {
             biased;
             () = std::future::ready(()), if paused => None,
             permit = tokio::task::coop::unconstrained(self.reserve(&chunk)) => Some(permit),
-            _ = obstacle.wait_for(Option::is_some) => None,
+            _ = held_back.wait_for(Option::is_some) => None,
         };
         let Some(permit) = permit else {
             let reason = if paused {
