@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use crate::command::{Process, binary, tool, workspace};
 use crate::manual::{Block, Page};
 use crate::ports::{address, free_port};
-use crate::wait::{PATIENCE, holds_within};
+use crate::wait::{TIMEOUT, holds_within};
 
 pub struct Walkthrough {
     page: Page,
@@ -129,7 +129,7 @@ impl Walkthrough {
         let ending = if should_fail { "(failed)" } else { "(done)" };
         let script = format!("if {command}\nthen echo '(done)'; else echo '(failed)'; fi");
         let mut printed = String::new();
-        let agrees = holds_within(PATIENCE, || {
+        let agrees = holds_within(TIMEOUT, || {
             printed = self.execute(place, &script);
             let is_printed = |pattern: &&str| printed.lines().any(|line| fits(line, pattern));
             shown.iter().chain([&ending]).all(is_printed)
@@ -155,7 +155,7 @@ impl Walkthrough {
             "source {file:?} </dev/null &>>{output:?}; : >{done:?}"
         )
         .unwrap();
-        holds_within(PATIENCE, || done.exists() || !self.shell.is_running());
+        holds_within(TIMEOUT, || done.exists() || !self.shell.is_running());
         let printed = fs::read_to_string(output).unwrap();
         assert!(done.exists(), "{place} fails:\n{script}\n{printed}");
         printed
