@@ -29,6 +29,7 @@ pub mod kafka;
 pub mod libmodbus;
 pub mod link;
 pub mod loop_disk;
+pub mod manual;
 pub mod objects;
 pub mod outcomes;
 pub mod ports;
@@ -40,6 +41,7 @@ pub mod subscriber;
 pub mod toxiproxy;
 pub mod untimed;
 pub mod wait;
+pub mod walkthrough;
 
 pub use serde_json::{Value, json};
 
