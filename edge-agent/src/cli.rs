@@ -11,11 +11,21 @@ Getting started:
   edge-agent demo                          see the whole pipeline, with nothing to set up
   edge-agent run                           with no config: listen on 127.0.0.1:7070 and print readings
   edge-agent simulate --to 127.0.0.1:7070  send it some
+  edge-agent init --help                   choose a source and a backend, and get a config for them
+  edge-agent check --config config.toml    find a config's mistakes
+  edge-agent schema > config.schema.json   let your editor complete and check a config
   edge-agent formats native > my.toml      start a format for your own sensor
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 78 invalid config or format file.";
 
-/// Decodes binary sensor frames, drops repeats, keeps readings on disk and forwards them upstream.
+const SCHEMA_EXAMPLE: &str = "\
+Example:
+  edge-agent schema config > config.schema.json
+
+Taplo and Even Better TOML then use it for a config that begins with this line:
+  #:schema ./config.schema.json";
+
+/// Collects readings from sensors, meters and trackers, drops repeats, keeps them on disk and forwards them upstream.
 #[derive(Parser)]
 #[command(name = "edge-agent", version, after_help = EXAMPLES)]
 pub struct Cli {
@@ -71,6 +81,19 @@ pub enum Command {
     },
     /// Plays a fleet of devices against a tcp source
     Simulate(SimulateArgs),
+    /// Prints a commented config for a source and a backend, as a starting point for your own
+    #[command(
+        override_usage = "edge-agent init --source <KIND> --backend <KIND> [--output <FILE>]",
+        after_help = "Example:\n  edge-agent init --source modbus-tcp --backend influxdb --output config.toml"
+    )]
+    Init(InitArgs),
+    /// Prints a JSON Schema, with which an editor completes and checks a config or a format file
+    #[command(after_help = SCHEMA_EXAMPLE)]
+    Schema {
+        /// The kind of file that it describes
+        #[arg(value_enum, default_value_t = SchemaKind::Config)]
+        kind: SchemaKind,
+    },
     /// Validates the config and the files it names, changes nothing, and prints the pipeline
     Check {
         /// Also try each upstream, without sending a reading
@@ -144,6 +167,92 @@ pub enum Command {
     /// Writes manual pages and shell completions, for packaging
     #[command(hide = true)]
     Manuals { dir: PathBuf },
+}
+
+// Clap lists the choices for an empty value, but not for a required option that is missing. Hence the empty defaults.
+#[derive(Args)]
+pub struct InitArgs {
+    /// Where the readings come from
+    #[arg(
+        long,
+        value_name = "KIND",
+        ignore_case = true,
+        default_value = "",
+        hide_default_value = true
+    )]
+    pub source: SourceKind,
+    /// Where they go
+    #[arg(
+        long,
+        value_name = "KIND",
+        ignore_case = true,
+        default_value = "",
+        hide_default_value = true
+    )]
+    pub backend: BackendKind,
+    /// Write the config to this file, which must not exist yet [default: stdout]
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SourceKind {
+    /// Devices that connect to the gateway
+    Tcp,
+    /// A device or serial server that the gateway connects to
+    #[value(alias = "tcp_client")]
+    TcpClient,
+    /// Devices that send datagrams
+    Udp,
+    /// A sensor or instrument on a serial port
+    Serial,
+    /// Files that a logger writes
+    File,
+    /// Devices that publish to an MQTT broker
+    Mqtt,
+    /// Meters and controllers, polled over Modbus TCP
+    #[value(alias = "modbus")]
+    ModbusTcp,
+    /// The same on an RS-485 line, by Modbus RTU
+    ModbusRtu,
+    /// LoRaWAN sensors, through ChirpStack or The Things Stack
+    Lorawan,
+    /// Vehicle trackers, such as Teltonika's
+    Tracker,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum BackendKind {
+    /// An MQTT broker, with batches of JSON
+    Mqtt,
+    /// Your own HTTP service, with batches of JSON
+    Http,
+    /// InfluxDB 1, 2 or 3
+    Influxdb,
+    /// VictoriaMetrics
+    Victoriametrics,
+    /// PostgreSQL
+    #[value(alias = "postgresql")]
+    Postgres,
+    /// Home Assistant, through its MQTT broker
+    #[value(alias = "home-assistant")]
+    Homeassistant,
+    /// ThingsBoard, as a gateway
+    Thingsboard,
+    /// Kafka
+    Kafka,
+    /// A file of JSON lines
+    File,
+    /// The terminal, for a first look
+    Stdout,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SchemaKind {
+    /// The agent's config, with any formats within it
+    Config,
+    /// A format file
+    Format,
 }
 
 #[derive(Subcommand)]

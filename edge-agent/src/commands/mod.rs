@@ -6,12 +6,14 @@ mod decode;
 mod demo;
 mod devices;
 mod fleet;
+mod init;
 mod manuals;
 mod output;
 mod poll;
 mod progress;
 mod run;
 mod savepoint;
+mod schema;
 mod simulate;
 mod status;
 mod web_demo;
@@ -36,6 +38,8 @@ pub fn dispatch(cli: Cli) -> Result<()> {
         Command::Demo { web: None } => block_on(demo::run()),
         Command::Demo { web: Some(address) } => block_on(web_demo::run(address)),
         Command::Simulate(args) => block_on(simulate::run(args)),
+        Command::Init(args) => init::run(&args),
+        Command::Schema { kind } => schema::print(kind),
         Command::Check { connect: false } => check::run(config).map(drop),
         Command::Check { connect: true } => block_on(check::connect(check::run(config)?)),
         Command::Decode(args) => decode::run(&args),
