@@ -103,6 +103,31 @@ groups:
         annotations:
           summary: "{{ $labels.instance }}: source {{ $labels.source }} lost input that could not be held back"
 
+      # A few missed polls are usual on a bus. This also sees a device that comes and goes, which is no lasting problem.
+      - alert: EdgePollsUnanswered
+        expr: |
+          increase(edge_polls_unanswered_total[15m])
+          > 0.1 * (increase(edge_polls_unanswered_total[15m]) + increase(edge_readings_accepted_total[15m]))
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }}: over a tenth of the polls of source {{ $labels.source }} get no answer"
+
+      # One slow round leaves the window before this fires.
+      - alert: EdgePollsSkipped
+        expr: increase(edge_polls_skipped_total[15m]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }}: the rounds of source {{ $labels.source }} take longer than its interval"
+
+      # The agent's own rule has done the waiting.
+      - alert: EdgeAlarmRaised
+        expr: edge_alarms_raised > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }}: alarm {{ $labels.rule }} is raised for {{ $value }} of its devices"
+
       # It fires until a reload succeeds, because the same files may stop the next start.
       - alert: EdgeReloadFailed
         expr: edge_config_reload_refused == 1

@@ -224,3 +224,45 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: bad }
             exp_annotations: { summary: "bad: data does not flow as configured, and `edge-agent status` says why" }
+
+  - name: a device that often fails to answer is reported, and a rare miss or a short outage is not
+    interval: 1m
+    input_series:
+      - { series: 'edge_polls_unanswered_total{instance="bad", source="meters"}', values: 0+3x60 }
+      - { series: 'edge_readings_accepted_total{instance="bad", source="meters"}', values: 0+15x60 }
+      - { series: 'edge_polls_unanswered_total{instance="rare", source="meters"}', values: 0+1x60 }
+      - { series: 'edge_readings_accepted_total{instance="rare", source="meters"}', values: 0+17x60 }
+      - { series: 'edge_polls_unanswered_total{instance="brief", source="meters"}', values: 0x45 18 36x13 }
+      - { series: 'edge_readings_accepted_total{instance="brief", source="meters"}', values: 0+18x45 810 810+18x13 }
+      - { series: 'edge_polls_unanswered_total{instance="idle", source="plant"}', values: 0x60 }
+      - { series: 'edge_readings_accepted_total{instance="idle", source="plant"}', values: 0x60 }
+    alert_rule_test:
+      - eval_time: 58m
+        alertname: EdgePollsUnanswered
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, source: meters }
+            exp_annotations: { summary: "bad: over a tenth of the polls of source meters get no answer" }
+
+  - name: rounds that keep overrunning are reported, and one is not
+    interval: 1m
+    input_series:
+      - { series: 'edge_polls_skipped_total{instance="bad", source="meters"}', values: 0+1x60 }
+      - { series: 'edge_polls_skipped_total{instance="once", source="meters"}', values: 0x49 3x10 }
+    alert_rule_test:
+      - eval_time: 60m
+        alertname: EdgePollsSkipped
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, source: meters }
+            exp_annotations: { summary: "bad: the rounds of source meters take longer than its interval" }
+
+  - name: an alarm is reported until it is cleared
+    interval: 1m
+    input_series:
+      - { series: 'edge_alarms_raised{instance="bad", rule="hot"}', values: 0x9 2 }
+      - { series: 'edge_alarms_raised{instance="cleared", rule="hot"}', values: 1x9 0 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: EdgeAlarmRaised
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: bad, rule: hot }
+            exp_annotations: { summary: "bad: alarm hot is raised for 2 of its devices" }

@@ -23,9 +23,12 @@ fn promtool(args: &[&str], stdin: &str) -> Outcome {
     )
 }
 
-/// An agent that has accepted, deduplicated and delivered something.
+/// An agent that has accepted, deduplicated and delivered something, with a quiet alarm and open windows.
 fn busy_agent() -> Agent {
     let mut agent = Agent::with_file_upstream();
+    agent.config["rules"] = json!({"hot": {"when": "false", "for": "1m", "action": "alert"}});
+    agent.config["sources"]["hours"] =
+        json!({"type": "aggregate", "from": "plant", "window": "1h"});
     agent.start();
     let keys = device::series(10, 0..5);
     device::send(agent.port, &device::frames(&keys).repeat(2));
@@ -150,7 +153,10 @@ fn every_alert_has_a_case_and_passes_it() {
 fn every_query_of_the_dashboard_finds_data() {
     let agent = busy_agent();
     let prometheus = Prometheus::scraping(&agent);
-    assert_eq!(prometheus.number("edge_readings_accepted_total"), 50.0);
+    assert_eq!(
+        prometheus.number(r#"edge_readings_accepted_total{source="plant"}"#),
+        50.0
+    );
     assert_eq!(prometheus.number("edge_readings_duplicate_total"), 50.0);
 
     let dashboard: Value =
