@@ -68,6 +68,14 @@ fn the_package_holds_a_working_agent_with_its_unit_config_and_manuals() {
         ),
         ("usr/share/doc/edge-agent/copyright", "MIT License"),
         ("usr/share/doc/edge-agent/examples/plant.toml", "[sources."),
+        (
+            "usr/share/edge-agent/config.schema.json",
+            "edge-agent config",
+        ),
+        (
+            "usr/share/edge-agent/format.schema.json",
+            "edge-agent format",
+        ),
         // This is what makes an upgrade keep the config.
         ("DEBIAN/conffiles", "/etc/edge-agent/config.toml\n"),
     ] {
@@ -125,6 +133,7 @@ fn the_tarball_holds_a_working_agent_in_one_folder() {
     for file in [
         "edge-agent.service",
         "LICENSE-MIT",
+        "config.schema.json",
         "doc/install.md",
         "man/man1/edge-agent.1.gz",
     ] {
