@@ -97,3 +97,30 @@ fn the_metrics_and_their_labels_stay() {
         &BTreeSet::from_iter(series).into_iter().collect::<String>(),
     );
 }
+
+#[test]
+fn every_command_has_a_manual_page_and_is_completed() {
+    let folder = tempfile::tempdir().unwrap();
+    cli(&["manuals", folder.path().to_str().unwrap()], b"").ok();
+    let read = |name: &str| {
+        std::fs::read_to_string(folder.path().join(name))
+            .unwrap_or_else(|error| panic!("{name}: {error}"))
+    };
+    let [bash, zsh, fish] = ["edge-agent.bash", "_edge-agent", "edge-agent.fish"].map(read);
+    let help = help(&[]);
+    let commands = Vec::from_iter(
+        help.lines()
+            .filter_map(|line| line.strip_prefix("$ edge-agent ")?.strip_suffix(" --help")),
+    );
+    assert!(commands.contains(&"dead-letters replay"));
+    for command in commands {
+        assert!(read(&format!("edge-agent-{}.1", command.replace(' ', "-"))).contains(".SH NAME"));
+        let word = command.rsplit(' ').next().unwrap();
+        assert!(bash.contains(&format!(",{word})")), "bash lacks {command}");
+        assert!(zsh.contains(&format!("'{word}:")), "zsh lacks {command}");
+        assert!(
+            fish.contains(&format!("-a \"{word}\"")),
+            "fish lacks {command}"
+        );
+    }
+}
