@@ -34,6 +34,7 @@ pub mod outcomes;
 pub mod ports;
 pub mod postgres;
 pub mod pty;
+pub mod schema;
 pub mod scripted_broker;
 pub mod scripted_bus;
 pub mod subscriber;

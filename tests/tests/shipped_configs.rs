@@ -235,7 +235,9 @@ fn every_other_file_in_configs_is_named_by_a_test() {
         .flat_map(|path| fs::read_to_string(path).ok())
         .collect();
     // The tests above load the first two folders whole, and the package is built from the third.
-    let whole = ["examples", "formats", "debian"].map(|folder| configs().join(folder));
+    // The tests of `init` and `schema` print all of the last two.
+    let whole =
+        ["examples", "formats", "debian", "init", "schemas"].map(|folder| configs().join(folder));
     for path in files_in(&configs())
         .iter()
         .filter(|path| !whole.iter().any(|folder| path.starts_with(folder)))

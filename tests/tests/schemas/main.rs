@@ -1,0 +1,5 @@
+//! `edge-agent schema`.
+
+mod documents;
+mod parsers;
+mod walk;
