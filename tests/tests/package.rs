@@ -131,9 +131,9 @@ fn the_tarball_holds_a_working_agent_in_one_folder() {
         assert!(folder.path().join(entry).starts_with(tree), "{entry}");
     }
     for file in [
+        "config.schema.json",
         "edge-agent.service",
         "LICENSE-MIT",
-        "config.schema.json",
         "doc/install.md",
         "man/man1/edge-agent.1.gz",
     ] {
