@@ -256,7 +256,7 @@ fn every_kind_of_step_is_in_the_schema() {
             .flat_map(|step| keys(&part(&schema, step)["properties"]))
             .cloned(),
     );
-    let kinds = Words::from_iter(constant("codec/src/language/step_parser.rs", "KINDS"));
+    let kinds = Words::from_iter(constant("codec/src/language/step_parser/mod.rs", "KINDS"));
     assert!(!kinds.is_empty());
     assert_eq!(kinds.difference(&known).next(), None);
 }
