@@ -86,6 +86,14 @@ fn the_package_holds_a_working_agent_with_its_unit_config_and_manuals() {
         ),
         ("usr/share/doc/edge-agent/copyright", "MIT License"),
         ("usr/share/doc/edge-agent/examples/plant.toml", "[sources."),
+        (
+            "usr/share/edge-agent/config.schema.json",
+            "edge-agent config",
+        ),
+        (
+            "usr/share/edge-agent/format.schema.json",
+            "edge-agent format",
+        ),
         // This is what makes an upgrade keep the config.
         ("DEBIAN/conffiles", "/etc/edge-agent/config.toml\n"),
     ] {
@@ -142,6 +150,7 @@ fn the_tarball_holds_a_working_agent_in_one_folder() {
         assert!(folder.path().join(entry).starts_with(tree), "{entry}");
     }
     for file in [
+        "config.schema.json",
         "edge-agent.service",
         "LICENSE-MIT",
         "doc/docs/guides/install.md",
