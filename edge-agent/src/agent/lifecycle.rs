@@ -121,7 +121,7 @@ impl Agent {
         let (mut next_sample, mut next_look, mut shown) =
             (Instant::now(), Instant::now(), String::new());
         let (mut outcome, mut closes_windows) = (Ok(()), bounded);
-        code_pages::release();
+        code_pages::release_soon();
         loop {
             tokio::select! {
                 _ = self.signals.terminate.recv() => break,
@@ -249,7 +249,7 @@ impl Agent {
             }
         }
         systemd::ready();
-        code_pages::release();
+        code_pages::release_soon();
         outcome
     }
 

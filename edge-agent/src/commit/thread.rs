@@ -104,7 +104,7 @@ impl Worker {
             let may_nap = is_busy && self.commit_loop.store().has_pending();
             let first = match self.commit_loop.next_wake(now) {
                 Some(at) if at <= now => None,
-                Some(at) if may_nap && at > now + NAP => {
+                Some(at) if may_nap && at > now + 2 * NAP => {
                     std::thread::park_timeout(NAP);
                     None
                 }

@@ -6,15 +6,32 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+/// Sources and upstreams take about this long to start.
+const SETTLING: Duration = Duration::from_millis(250);
+
+static MAPPINGS: OnceLock<Vec<Range<usize>>> = OnceLock::new();
+
+/// Call before any thread is started. Later, a name look-up may map files whose addresses are then used again.
+pub fn find() {
+    let smaps = std::fs::read_to_string("/proc/self/smaps").unwrap_or_default();
+    let _ = MAPPINGS.set(unchanged_code(&smaps));
+}
+
+pub fn release_soon() {
+    tokio::spawn(async {
+        tokio::time::sleep(SETTLING).await;
+        release();
+    });
+}
 
 /// Whatever is still in use is mapped again when it is next touched.
 pub fn release() {
-    let Ok(smaps) = std::fs::read_to_string("/proc/self/smaps") else {
-        return;
-    };
-    for mapping in unchanged_code(&smaps) {
-        // SAFETY: the mapping cannot be written and has no page of its own, so its file gives the same bytes again.
-        // Nothing unmaps code: glibc keeps the libraries that it loads for name look-ups.
+    for mapping in MAPPINGS.get().into_iter().flatten() {
+        // SAFETY: the mapping was made when the program was loaded, so it is never removed. It cannot be written and
+        // has no page of its own, so its file gives the same bytes again.
         unsafe { libc::madvise(mapping.start as _, mapping.len(), libc::MADV_DONTNEED) };
     }
 }

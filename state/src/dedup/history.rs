@@ -84,6 +84,12 @@ impl History {
         })
     }
 
+    /// A suspect is a reading that may be in the history.
+    #[inline]
+    pub fn note_reading(&mut self, is_suspect: bool) {
+        self.cache.suspects_in_a_row = (self.cache.suspects_in_a_row + 1) * u64::from(is_suspect);
+    }
+
     fn unload_indexes(&mut self) {
         self.files.iter_mut().for_each(Sealed::unload_index);
         self.cache.loaded_stretches = 0;
@@ -114,7 +120,10 @@ impl History {
             {
                 break;
             }
-            file.append_keys(keys);
+            // The file stays, and so do the keys that could not be read just now.
+            if !file.append_keys(keys) {
+                break;
+            }
             (first_ms, merged_from) = (old.first_ms, old.merged_from);
         }
         super::sort::sort(keys);

@@ -185,6 +185,7 @@ impl Dedup {
             } else {
                 Some(u64::MAX)
             };
+            self.history.note_reading(suspect_until.is_some());
             if LIVE
                 && reading_key.is_distinguished
                 && let Some(until_ms) = suspect_until

@@ -125,8 +125,9 @@ impl Sealed {
         self.index.unload();
     }
 
-    pub fn append_keys(&mut self, out: &mut Vec<Key>) {
-        let mut bytes = Vec::new();
+    /// Appends all of its keys, or none if any cannot be read.
+    pub fn append_keys(&mut self, out: &mut Vec<Key>) -> bool {
+        let (mut bytes, before) = (Vec::new(), out.len());
         for stretch in &mut self.index.stretches {
             self.file.load(stretch);
             for place in stretch.blocks() {
@@ -136,6 +137,11 @@ impl Sealed {
             }
         }
         self.index.unload();
+        let is_whole = out.len() - before == self.coverage.keys;
+        if !is_whole {
+            out.truncate(before);
+        }
+        is_whole
     }
 }
 

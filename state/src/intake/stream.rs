@@ -177,10 +177,6 @@ impl Intake {
         let (source, mut output, mut used) = (&*self.origin.source, Output::default(), 0);
         let (definition, mut arrival) = (chunk.definition(), Arrival::at(chunk.arrival_ns));
         arrival.max_row_bytes = source.max_row_bytes;
-        // Growing a little at a time would copy them all twice over.
-        if chunk.rows.is_empty() && run.len() >= CHUNK_FRAME_BYTES / 4 {
-            chunk.rows.reserve(CHUNK_FRAME_BYTES + 4096);
-        }
         let mut rest = &run[..];
         while let Some(cut) =
             self.cuts

@@ -19,6 +19,8 @@ use crate::retry::Backoff;
 use crate::transport::WithTransport;
 use crate::transport::link::{Event, Limits, Link, Transport};
 
+/// These can share one write, which spares both sides wake-ups. Then the link moves while the next are formed.
+const BATCHES_A_TURN: usize = 4;
 /// How long a stop waits for answers to what is in flight, so that a restart need not repeat it.
 const STOP_GRACE: Duration = Duration::from_millis(1200);
 /// A connection that lasted this long starts the backoff afresh even if it carried nothing.
@@ -300,16 +302,14 @@ impl Worker {
                 next_status = link.status_interval().map(|interval| now + interval);
             }
             let sending = !controls.paused && stop_by.is_none();
-            // One batch a turn, so that the link moves while the next is formed.
-            let batch = if sending {
-                delivery.next_batch(limits, now, controls.hurry)?
-            } else {
-                None
-            };
-            let more = batch.is_some();
-            if let Some(batch) = batch {
-                lock(&self.health).sent_bytes += batch.payload.len() as u64;
-                link.send(batch)?;
+            let mut more = sending;
+            for _ in 0..BATCHES_A_TURN {
+                if more && let Some(batch) = delivery.next_batch(limits, now, controls.hurry)? {
+                    lock(&self.health).sent_bytes += batch.payload.len() as u64;
+                    link.send(batch)?;
+                } else {
+                    more = false;
+                }
             }
             let due = delivery.next_due(limits, now).filter(|_| sending);
             let wake = [due, delivery.ack_deadline(), stop_by, next_status]
