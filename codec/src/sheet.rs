@@ -95,14 +95,14 @@ impl<'a> Sheet<'a> {
                 .find(|(line, _)| !line.trim().is_empty());
             let (found, number) = first.unwrap_or(("", 1));
             return Err(format!(
-                "line {number}: no column is named {:?} in {:?} or the rows below",
+                "line {number}: no column is named {:?} in {:?} or the rows below; the header needs {required:?}",
                 required.first().map_or("", String::as_str),
                 found.chars().take(80).collect::<String>()
             ));
         };
         if let Some(missing) = required.iter().find(|name| !names(&header).contains(name)) {
             return Err(format!(
-                "line {}: no column is named {missing:?}",
+                "line {}: no column is named {missing:?}; the header needs {required:?}",
                 line(&header)
             ));
         }

@@ -263,6 +263,16 @@ fn changes_pass_what_differs_by_more_than_the_deadband_in_any_way() {
 }
 
 #[test]
+fn a_deadband_for_a_field_that_json_does_not_have_draws_a_warning() {
+    let mut agent = deriving(json!({"type": "changes", "deadband": {"tmep": 0.5}}));
+    objects::accept(&mut agent);
+    agent.start();
+    let readings = [(0, r#"{"temp":1}"#), (1, r#"{"temp":9}"#)];
+    send_objects(&agent, &readings.map(|(n, values)| object("a", n, values)));
+    agent.await_log("has none of the fields that a `deadband` names");
+}
+
+#[test]
 fn max_silence_ignores_a_late_reading_and_outlives_a_wild_one() {
     let mut agent = deriving(json!({"type": "changes", "max_silence": "1m"}));
     agent.start();

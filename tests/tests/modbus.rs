@@ -255,6 +255,24 @@ fn the_meters_example_reads_the_addresses_of_the_manual() {
 }
 
 #[test]
+fn a_makers_list_may_have_multipliers_of_one_and_orders_in_letters() {
+    let words = [0x4365, 0x999A, 0xE240, 0x0001, 0x9A99, 0x6543];
+    let device = Libmodbus::start(Medium::Serial, &[(Input, 0, &words)]);
+    let mut agent = Agent::with_file_upstream();
+    agent.write(
+        "map.csv",
+        "Name;Table;Address;Data Type;Multiplier;Word Order\nvoltage_v;input;0;FLOAT32;1;ABCD\n\
+         energy_kwh;input;2;UINT32;0,01;CDAB\nmirrored_v;input;4;FLOAT32;1,0;dcba\n",
+    );
+    *agent.source() = device.source();
+    agent.source()["registers"] = "map.csv".into();
+    assert_eq!(
+        poll(&agent).ok().json()["fields"],
+        json!({"voltage_v": 229.6, "energy_kwh": 1234.56, "mirrored_v": 229.6})
+    );
+}
+
+#[test]
 fn a_sign_outside_its_entry_is_refused() {
     let mut agent = Agent::with_file_upstream();
     let sign = json!({"at": 2, "type": "u16", "equals": 1});

@@ -23,6 +23,19 @@ const NOTES: [&str; 9] = [
     "remark",
     "remarks",
 ];
+/// What makers' lists call these columns.
+const OTHER_HEADERS: [(&str, &str); 3] = [
+    ("multiplier", "scale"),
+    ("factor", "scale"),
+    ("data_type", "type"),
+];
+/// How they write the order of a number's bytes, and whether its words and its bytes are then swapped.
+const LETTER_ORDERS: [(&str, [&str; 2]); 4] = [
+    ("ABCD", ["big", "big"]),
+    ("CDAB", ["little", "big"]),
+    ("BADC", ["big", "little"]),
+    ("DCBA", ["little", "little"]),
+];
 const MAX_WARNINGS: usize = 10;
 const TABLES: [(&str, Table); 11] = [
     ("holding", Table::Holding),
@@ -74,7 +87,16 @@ impl RegisterMap {
         );
         let (mut columns, mut warnings) = (Vec::new(), Vec::new());
         for (name, column) in sheet.columns() {
-            let key = name.replace([' ', '-'], "_");
+            let mut key = name.replace([' ', '-'], "_");
+            let is_taken = |own: &str| {
+                sheet.columns().iter().any(|(name, _)| name == own)
+                    || columns.iter().any(|(key, _)| key == own)
+            };
+            if let Some((_, own)) = OTHER_HEADERS.iter().find(|(other, _)| *other == key)
+                && !is_taken(own)
+            {
+                key = own.to_string();
+            }
             if known.contains(&key.as_str()) {
                 columns.push((key, *column));
             } else if !NOTES.contains(&key.as_str()) {
@@ -132,6 +154,13 @@ impl RegisterMap {
             {
                 let typed = as_toml(cell, sheet.has_decimal_commas())
                     .map_err(|problem| node.error(problem))?;
+                let letters = LETTER_ORDERS
+                    .iter()
+                    .find(|(letters, _)| letters.eq_ignore_ascii_case(cell));
+                if let ("word_order" | "byte_order", Some((_, [words, bytes]))) = (*key, letters) {
+                    node = node.with("word_order", words).with("byte_order", bytes);
+                    continue;
+                }
                 node = node.with(if *key == "address" { table.name() } else { key }, &typed);
             }
             entries.push((name.to_owned(), node));

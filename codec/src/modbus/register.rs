@@ -193,6 +193,13 @@ impl Words {
                 keys = keys.with("type", "bool");
             }
         }
+        // Makers' lists have it in every row. It would make a double of an `f32`, with digits that were never measured.
+        if node
+            .get("scale")
+            .is_some_and(|scale| scale.number().ok() == Some(1.0))
+        {
+            keys = keys.without(&["scale"]);
+        }
         let kind = keys.require("type")?.text()?.to_lowercase();
         // A whole register is true if any of its bits is set.
         let is_bool = kind == "bool";

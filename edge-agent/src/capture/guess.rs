@@ -119,6 +119,8 @@ impl Sample {
         };
         let check = if args.lines {
             "each line is one whole message"
+        } else if is_text {
+            "it is whole, and try --lines if each line is one message"
         } else {
             "a serial port's baud rate is right, and try --lines if each line is one message"
         };

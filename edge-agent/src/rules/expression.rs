@@ -153,7 +153,10 @@ pub enum Unevaluated {
 impl std::fmt::Display for Unevaluated {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Unevaluated::Failed(error) => error.fmt(f),
+            Unevaluated::Failed(error) => match error.to_string() {
+                text if text.contains("null_type") => write!(f, "a value is null ({text})"),
+                text => f.write_str(&text),
+            },
             Unevaluated::NoBoolean => f.write_str("the result is neither true nor false"),
             Unevaluated::TooCostly => f.write_str("it is too costly, and was cut short"),
         }

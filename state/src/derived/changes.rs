@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tracing::warn;
+
 use super::since::Since;
 use super::values::{Field, Item, Shape, Values};
 use super::{Context, MAX_STATE_BYTES};
@@ -19,6 +21,7 @@ pub(super) struct Changes {
     max_silence: Duration,
     key: Vec<u8>,
     entry: Vec<u8>,
+    has_warned: bool,
 }
 
 pub(super) enum Outcome {
@@ -60,6 +63,7 @@ impl Changes {
             max_silence,
             key: Vec::new(),
             entry: Vec::new(),
+            has_warned: false,
         }
     }
 
@@ -90,6 +94,17 @@ impl Changes {
             && u128::from(since.elapsed_ns(values.time_ns)) <= self.max_silence.as_nanos()
             && self.is_same(stored, values)
         {
+            // The names that a codec or JSON gives cannot be checked with the config.
+            if stored.is_empty()
+                && matches!(self.deadband, Deadband::Fields(_))
+                && !std::mem::replace(&mut self.has_warned, true)
+            {
+                warn!(
+                    "the message {:?} of device {:?} has none of the fields that a `deadband` names, so its \
+                     changes are not passed on; check their spelling",
+                    values.message, values.device
+                );
+            }
             if since != before {
                 since.put(&mut self.entry);
                 self.entry.extend_from_slice(stored);

@@ -100,7 +100,7 @@ fn list_fitting_formats(args: &DecodeArgs) -> Result<()> {
     if fits.is_empty() {
         let count = BUILTIN_FORMATS.len();
         bail!(
-            "none of the {count} built-in formats fits: {}\nTo write a format, see reference/formats.md in the manual.",
+            "none of the {count} built-in formats fits: {}\nTo write a format, see guides/text-instrument.md or guides/binary-sensor.md in the manual.",
             sample.advice(args)
         );
     }

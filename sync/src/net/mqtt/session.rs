@@ -134,7 +134,7 @@ impl Session {
             // A broker that wants another protocol just hangs up.
             let hint = |failure: Failure| match failure.kind {
                 FailureKind::Broken => Failure::broken(format_args!(
-                    "{failure}, before it answered; check the port, TLS and `protocol`"
+                    "{failure}, before it answered; unless the link is down, check the port, TLS and `protocol`"
                 )),
                 _ => failure,
             };
