@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use edge_tests::PATIENCE;
+use edge_tests::TIMEOUT;
 
 /// Before the load, for the start-up to end. After it, so that work that was put off is counted.
 const REST: Duration = Duration::from_secs(1);
@@ -89,7 +89,7 @@ impl Usage {
 /// Gives up when the count stands still, and leaves it to the check to say how short it is.
 pub fn await_count(goal: usize, mut count: impl FnMut() -> usize) {
     let (mut reached, mut progress) = (count(), Instant::now());
-    while reached < goal && progress.elapsed() < PATIENCE {
+    while reached < goal && progress.elapsed() < TIMEOUT {
         sleep(Duration::from_millis(100));
         let now = count();
         if now > reached {

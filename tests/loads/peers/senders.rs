@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::thread;
 
-use edge_tests::{PATIENCE, device};
+use edge_tests::{TIMEOUT, device};
 
 /// Bytes that a peer answers with this many acks.
 pub struct Batch {
@@ -15,7 +15,7 @@ pub struct Batch {
 /// Neither reading nor writing waits for ever.
 pub fn connect(port: u16) -> TcpStream {
     let connection = device::connect(port);
-    connection.set_write_timeout(Some(PATIENCE)).unwrap();
+    connection.set_write_timeout(Some(TIMEOUT)).unwrap();
     connection
 }
 

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
-use edge_tests::{Broker, PATIENCE};
+use edge_tests::{Broker, TIMEOUT};
 
 use crate::senders::connect;
 
@@ -60,7 +60,7 @@ impl Subscription {
         self.connection.write_all(PUBLISH_NOTHING).unwrap();
         std::iter::repeat_with(|| {
             self.messages
-                .recv_timeout(PATIENCE)
+                .recv_timeout(TIMEOUT)
                 .expect("the broker's last message")
         })
         .take_while(|message| !message.payload.is_empty())
