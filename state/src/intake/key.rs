@@ -100,7 +100,8 @@ impl ReadingKeys {
         also: &[DedupAlso],
     ) -> Result<(), Fault> {
         let time = reading.time()?;
-        let series = match reading.numeric_device() {
+        // As a pair they stay in registers. A packed `Series` would go through memory, which stalls.
+        let (tag, id) = match reading.numeric_device() {
             Some(id) if naming.prefix.is_empty() => numeric(reading, id),
             _ => self.spelled(reading, reading.device()?, naming),
         };
@@ -118,7 +119,10 @@ impl ReadingKeys {
             None => self.stamp(reading, also, time),
         };
         self.all.push(ReadingKey {
-            key: Key { series, stamp },
+            key: Key {
+                series: Series { tag, id },
+                stamp,
+            },
             name: self.name_ends.len() as u32,
             time,
             timed,
@@ -129,7 +133,7 @@ impl ReadingKeys {
     }
 
     #[inline(never)]
-    fn spelled(&mut self, reading: &Reading, device: Option<Device>, naming: Naming) -> Series {
+    fn spelled(&mut self, reading: &Reading, device: Option<Device>, naming: Naming) -> (u32, u64) {
         if let (Some(Device::Number(id)), "") = (&device, naming.prefix) {
             return numeric(reading, *id);
         }
@@ -150,10 +154,7 @@ impl ReadingKeys {
         }
         let hash = xxh3_128_with_seed(name.as_bytes(), reading.kind());
         self.name_ends.push(self.names.len());
-        Series {
-            tag: (hash >> 64) as u32 | 3,
-            id: hash as u64,
-        }
+        ((hash >> 64) as u32 | 3, hash as u64)
     }
 
     #[inline(never)]
@@ -188,9 +189,6 @@ impl ReadingKeys {
 }
 
 #[inline]
-fn numeric(reading: &Reading, id: u64) -> Series {
-    Series {
-        tag: (reading.kind() as u32 | 2) & !1,
-        id,
-    }
+fn numeric(reading: &Reading, id: u64) -> (u32, u64) {
+    ((reading.kind() as u32 | 2) & !1, id)
 }
