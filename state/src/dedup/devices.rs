@@ -209,7 +209,7 @@ impl Devices {
         let new = !shard.slots[slot].is_used();
         if new {
             if shard.used * 5 >= shard.slots.len() * 4 {
-                let growth = shard.slots.len() / if shard.slots.len() < 4096 { 1 } else { 3 };
+                let growth = shard.slots.len() / if shard.slots.len() < 4096 { 1 } else { 4 };
                 shard.rebuild(shard.slots.len() + growth, self.seed, |_| true);
                 slot = shard.slot(series, hash);
             }
