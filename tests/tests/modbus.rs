@@ -273,6 +273,54 @@ fn a_makers_list_may_have_multipliers_of_one_and_orders_in_letters() {
 }
 
 #[test]
+fn a_makers_scale_and_order_leave_text_and_coils_alone() {
+    let words = [0x4142, 0x4344, 0x4546, 0x0123];
+    let device = Libmodbus::start(Medium::Serial, &[(Input, 0, &words), (Coil, 0, &[1])]);
+    let agent = polling(&device, "map.csv".into());
+    agent.write(
+        "map.csv",
+        "name,table,address,type,size,scale,word_order\nserial,input,0,string,6,1,CDAB\n\
+         mirrored,input,0,string,6,1.0,DCBA\nhours,input,3,bcd,2,1,CDAB\ncount,input,3,u16,,1.0,CDAB\n\
+         running,coil,0,,,1,CDAB\n",
+    );
+    assert_eq!(
+        fields(&agent),
+        json!({"serial": "ABCDEF", "mirrored": "BADCFE", "hours": 123, "count": 291, "running": true})
+    );
+}
+
+#[test]
+fn what_is_unclear_in_a_makers_list_is_named() {
+    let device = Libmodbus::start(Medium::Serial, &[(Input, 0, &[2301, 0])]);
+    let agent = polling(&device, "map.csv".into());
+    agent.write(
+        "map.csv",
+        "name,table,address,type,Factor\nv,input,0,u16,10\n",
+    );
+    assert_eq!(fields(&agent), json!({"v": 2301}));
+    agent.cli(&["check"]).ok().says("\"factor\" is left out");
+    agent.write(
+        "map.csv",
+        "name,table,address,type,word_order,byte_order\nv,input,0,f32,DCBA,big\n",
+    );
+    agent
+        .cli(&["check"])
+        .exits(2)
+        .says("leave the other cell empty");
+}
+
+#[test]
+fn a_scale_written_as_a_float_makes_a_float_of_an_integer_register() {
+    let device = Libmodbus::start(Medium::Serial, &[(Input, 0, &[7])]);
+    let scaled = |scale: Value| json!({"input": 0, "type": "u16", "scale": scale});
+    let registers = json!({"whole": scaled(1.into()), "real": scaled(1.0.into())});
+    assert_eq!(
+        fields(&polling(&device, registers)),
+        json!({"whole": 7, "real": 7.0})
+    );
+}
+
+#[test]
 fn a_sign_outside_its_entry_is_refused() {
     let mut agent = Agent::with_file_upstream();
     let sign = json!({"at": 2, "type": "u16", "equals": 1});

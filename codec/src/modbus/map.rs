@@ -32,15 +32,28 @@ pub struct RegisterMap {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span(Range<usize>);
 
+/// A register as it was written.
+pub(super) struct Entry {
+    pub name: String,
+    pub node: Node,
+    /// It stands in for the source's, and so holds only for numbers.
+    pub word_order: Option<ByteOrder>,
+}
+
 impl RegisterMap {
     /// From a table of registers by name. `source` is the table around it, which may have a `word_order`.
     pub fn parse(registers: &Node, source: &Node) -> Result<RegisterMap> {
-        RegisterMap::of(registers, registers.entries()?, source, Vec::new())
+        let entries = registers.entries()?.iter().map(|(name, node)| Entry {
+            name: name.clone(),
+            node: node.clone(),
+            word_order: None,
+        });
+        RegisterMap::of(registers, &Vec::from_iter(entries), source, Vec::new())
     }
 
     pub(super) fn of(
         whole: &Node,
-        entries: &[(String, Node)],
+        entries: &[Entry],
         source: &Node,
         mut warnings: Vec<DocumentError>,
     ) -> Result<RegisterMap> {
@@ -50,15 +63,20 @@ impl RegisterMap {
                 entries.len()
             )));
         }
-        let word_order = source
+        let of_source = source
             .optional("word_order", ByteOrder::parse)?
             .unwrap_or(ByteOrder::Big);
         let (mut registers, mut address_warnings) = (Vec::new(), Vec::new());
-        for (name, node) in entries {
+        for Entry {
+            name,
+            node,
+            word_order,
+        } in entries
+        {
             if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
                 return Err(node.error(format_args!("a name has 1 to {MAX_NAME_BYTES} bytes")));
             }
-            let (register, warning) = Register::parse(node, word_order)?;
+            let (register, warning) = Register::parse(node, word_order.unwrap_or(of_source))?;
             address_warnings.extend(warning.map(|warning| (node, warning)));
             registers.push((name.clone(), register));
         }

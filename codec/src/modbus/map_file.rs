@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::map::RegisterMap;
+use super::map::{Entry, RegisterMap};
 use super::register::OWN_KEYS;
 use super::wire::Table;
 use crate::document::{DocumentError, Node, Result, suggest};
 use crate::language::value::MEANING_KEYS;
+use crate::language::view::ByteOrder;
 use crate::sheet::Sheet;
 use crate::values::row_writer::MAX_FIELDS;
 
@@ -23,18 +24,15 @@ const NOTES: [&str; 9] = [
     "remark",
     "remarks",
 ];
-/// What makers' lists call these columns.
-const OTHER_HEADERS: [(&str, &str); 3] = [
-    ("multiplier", "scale"),
-    ("factor", "scale"),
-    ("data_type", "type"),
-];
-/// How they write the order of a number's bytes, and whether its words and its bytes are then swapped.
-const LETTER_ORDERS: [(&str, [&str; 2]); 4] = [
-    ("ABCD", ["big", "big"]),
-    ("CDAB", ["little", "big"]),
-    ("BADC", ["big", "little"]),
-    ("DCBA", ["little", "little"]),
+/// What makers' lists call these columns. "Factor" is not among them, since it may mean a divisor.
+const OTHER_HEADERS: [(&str, &str); 2] = [("multiplier", "scale"), ("data_type", "type")];
+const ORDER_KEYS: [&str; 2] = ["word_order", "byte_order"];
+/// How they write the order of a number's bytes, with the order of its words and the `byte_order` that this means.
+const LETTER_ORDERS: [(&str, ByteOrder, &str); 4] = [
+    ("ABCD", ByteOrder::Big, "big"),
+    ("CDAB", ByteOrder::Little, "big"),
+    ("BADC", ByteOrder::Big, "little"),
+    ("DCBA", ByteOrder::Little, "little"),
 ];
 const MAX_WARNINGS: usize = 10;
 const TABLES: [(&str, Table); 11] = [
@@ -74,6 +72,48 @@ fn as_toml(cell: &str, has_decimal_commas: bool) -> std::result::Result<String, 
             _ => cell.into(),
         },
     )
+}
+
+/// Adds a row's cells to its table. Makers fill the scale and the order in every row, also where they mean nothing.
+fn entry(
+    name: &str,
+    mut node: Node,
+    table: Table,
+    cells: &[(&str, &str)],
+    has_decimal_commas: bool,
+) -> Result<Entry> {
+    let mut word_order = None;
+    for &(key, cell) in cells {
+        let typed = as_toml(cell, has_decimal_commas).map_err(|problem| node.error(problem))?;
+        let is_one = key == "scale" && typed.parse() == Ok(1.0);
+        let letters = LETTER_ORDERS
+            .iter()
+            .find(|(letters, ..)| ORDER_KEYS.contains(&key) && letters.eq_ignore_ascii_case(cell));
+        node = match (key, letters) {
+            ("name" | "table", _) => node,
+            _ if table.has_bits() && (is_one || letters.is_some()) => node,
+            (_, Some(_))
+                if ORDER_KEYS
+                    .iter()
+                    .all(|it| cells.iter().any(|(key, _)| key == it)) =>
+            {
+                return Err(node.error(format_args!(
+                    "{cell} gives both `word_order` and `byte_order`, so leave the other cell empty"
+                )));
+            }
+            (_, Some(&(_, of_words, of_bytes))) => {
+                word_order = Some(of_words);
+                node.with("byte_order", of_bytes)
+            }
+            ("address", _) => node.with(table.name(), &typed),
+            _ => node.with(key, if is_one { "1" } else { &typed }),
+        };
+    }
+    Ok(Entry {
+        name: name.into(),
+        node,
+        word_order,
+    })
 }
 
 impl RegisterMap {
@@ -132,7 +172,7 @@ impl RegisterMap {
                 continue;
             };
             row.cells().map(drop).map_err(in_file)?;
-            let mut node = whole.table_at(name, row.start());
+            let node = whole.table_at(name, row.start());
             if let Some(warning) = row.warning() {
                 return Err(node.error(warning));
             } else if !names.insert(name.to_owned()) {
@@ -148,22 +188,13 @@ impl RegisterMap {
                 .with("table", table)
                 .require("table")?
                 .choice(&TABLES)?;
-            for (key, cell) in cells
-                .iter()
-                .filter(|(key, _)| !["name", "table"].contains(key))
-            {
-                let typed = as_toml(cell, sheet.has_decimal_commas())
-                    .map_err(|problem| node.error(problem))?;
-                let letters = LETTER_ORDERS
-                    .iter()
-                    .find(|(letters, _)| letters.eq_ignore_ascii_case(cell));
-                if let ("word_order" | "byte_order", Some((_, [words, bytes]))) = (*key, letters) {
-                    node = node.with("word_order", words).with("byte_order", bytes);
-                    continue;
-                }
-                node = node.with(if *key == "address" { table.name() } else { key }, &typed);
-            }
-            entries.push((name.to_owned(), node));
+            entries.push(entry(
+                name,
+                node,
+                table,
+                &cells,
+                sheet.has_decimal_commas(),
+            )?);
         }
         RegisterMap::of(&whole, &entries, source, warnings)
     }

@@ -193,21 +193,25 @@ impl Words {
                 keys = keys.with("type", "bool");
             }
         }
+        let kind = keys.require("type")?.text()?.to_lowercase();
+        let other_name = OTHER_NAMES.iter().find(|(other, _)| *other == kind);
+        let kind = other_name.map_or(kind.as_str(), |(_, own)| own);
         // Makers' lists have it in every row. It would make a double of an `f32`, with digits that were never measured.
-        if node
-            .get("scale")
-            .is_some_and(|scale| scale.number().ok() == Some(1.0))
-        {
+        let is_idle = |scale: &Node| match kind {
+            "f16" | "f32" => scale.number().ok() == Some(1.0),
+            "bcd" => false,
+            _ => scale.as_integer() == Some(1),
+        };
+        if node.get("scale").is_some_and(is_idle) {
             keys = keys.without(&["scale"]);
         }
-        let kind = keys.require("type")?.text()?.to_lowercase();
         // A whole register is true if any of its bits is set.
         let is_bool = kind == "bool";
         if is_bool {
             keys.allow(&["at", "type", "mask"])?;
             keys = keys.with("type", "u16");
-        } else if let Some((_, own)) = OTHER_NAMES.iter().find(|(other, _)| *other == kind) {
-            keys = keys.with("type", own);
+        } else if other_name.is_some() {
+            keys = keys.with("type", kind);
         }
         let mut words = Words {
             value: Value::parse(&keys, ByteOrder::Big, &[])?,
