@@ -1,6 +1,7 @@
 //! The narrow view of a filesystem that the store has, so that its faults can be simulated.
 
 use std::io;
+use std::num::NonZeroU64;
 use std::path::Path;
 
 pub(crate) trait Disk: Send + Sync {
@@ -33,6 +34,8 @@ pub(crate) trait DiskFile: Send + Sync {
     fn is_deleted(&self) -> bool;
     /// Makes reads from here on come from the disk itself.
     fn drop_cache_from(&self, offset: u64);
+    /// Says that the bytes before this will hardly be read again.
+    fn drop_cache_before(&self, _end: NonZeroU64) {}
 }
 
 /// At most 4 MiB, since they wear the flash.

@@ -2,6 +2,7 @@
 //! journal. The figures are those of ext4.
 
 use std::io;
+use std::num::NonZeroU64;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -117,5 +118,9 @@ impl DiskFile for MeteredFile {
 
     fn drop_cache_from(&self, offset: u64) {
         self.file.drop_cache_from(offset);
+    }
+
+    fn drop_cache_before(&self, end: NonZeroU64) {
+        self.file.drop_cache_before(end);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::num::NonZeroU64;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, lchown};
 use std::path::Path;
 
@@ -125,5 +126,9 @@ impl DiskFile for File {
 
     fn drop_cache_from(&self, offset: u64) {
         let _ = rustix::fs::fadvise(self, offset, None, rustix::fs::Advice::DontNeed);
+    }
+
+    fn drop_cache_before(&self, end: NonZeroU64) {
+        let _ = rustix::fs::fadvise(self, 0, Some(end), rustix::fs::Advice::DontNeed);
     }
 }

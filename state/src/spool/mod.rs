@@ -72,8 +72,6 @@ pub(crate) struct Spool {
     /// Those of all configs of this run.
     sources: BTreeSet<String>,
     has_unsaved_routes: bool,
-    /// The segments before this one have been dropped from the page cache.
-    first_cached: u64,
 }
 
 impl Spool {
@@ -104,7 +102,6 @@ impl Spool {
             last_accepted_ms: summary.running_ms,
             sources: BTreeSet::new(),
             has_unsaved_routes: false,
-            first_cached: 0,
         }
     }
 
@@ -252,7 +249,6 @@ impl Spool {
             (_, true) => WithSummary::Yes,
             _ => WithSummary::No,
         };
-        let segment_before = self.end().segment;
         self.write(Some(changes), with_summary, moment)?;
         self.writer.fsync()?;
 
@@ -281,24 +277,10 @@ impl Spool {
             .first()
             .map_or(moment.running_ms, |head| head.accepted_ms);
         lanes.publish(self.writer.end(), &self.counts, first_ms);
+        let slowest = lanes.slowest(|_| true);
         drop(lanes);
-        if self.end().segment > segment_before {
-            self.drop_delivered_from_cache();
-        }
+        self.writer.drop_cache_before(slowest.unwrap_or(self.end()));
         Ok(readings)
-    }
-
-    /// They wait for a checkpoint, but are hardly read again. The next writes then use the same memory.
-    fn drop_delivered_from_cache(&mut self) {
-        let closed = self.first_cached..self.end().segment;
-        let mut delivered = self.passed_segments(WaitFor::All);
-        delivered.retain(|number| closed.contains(number));
-        for number in delivered {
-            if let Ok(Some(file)) = self.delivery.folder.open(Kind::Segment.numbered(number)) {
-                file.drop_cache_from(0);
-            }
-            self.first_cached = number + 1;
-        }
     }
 
     /// Appends a summary. Unless routes have changed it gets no fsync, since losing it only causes redelivery.

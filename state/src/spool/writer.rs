@@ -1,6 +1,7 @@
 //! The spool's segments, and the end that is written to.
 
 use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU64;
 
 use edge_codec::Definition;
 
@@ -14,6 +15,8 @@ use crate::format::{entry, record, version};
 
 /// After a larger write, zeros would cost the flash more than they save.
 const MAX_SMALL_WRITE_BYTES: usize = 16 << 10;
+/// The kernel's largest pages of cache, which it drops only whole.
+const CACHE_STEP_BYTES: u64 = 2 << 20;
 
 /// Whether a write begins with a summary, in a segment that has one already.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +40,8 @@ pub(crate) struct Writer {
     summary_bytes: u64,
     /// What segments declare from now on. It only grows, so that rare features do not begin a segment each time.
     features: Vec<&'static str>,
+    /// What lies before this has been dropped from the page cache.
+    cached_from: Location,
 }
 
 struct Active {
@@ -64,6 +69,7 @@ impl Writer {
             end,
             summary_bytes: 0,
             features: Vec::new(),
+            cached_from: Location::default(),
         }
     }
 
@@ -214,6 +220,33 @@ impl Writer {
         self.active
             .as_mut()
             .map_or(Ok(()), |active| active.file.fsync(&self.folder))
+    }
+
+    /// Delivered records wait for a checkpoint, but are hardly read again. The next writes then use the same memory.
+    pub fn drop_cache_before(&mut self, delivered: Location) {
+        let until = Location {
+            offset: delivered.offset - delivered.offset % CACHE_STEP_BYTES,
+            ..delivered
+        };
+        if until <= self.cached_from {
+            return;
+        }
+        for (&number, &size) in self
+            .segments
+            .range(self.cached_from.segment..=until.segment)
+        {
+            let end = if number < until.segment {
+                size
+            } else {
+                until.offset
+            };
+            if let Some(end) = NonZeroU64::new(end)
+                && let Ok(Some(file)) = self.folder.open(Kind::Segment.numbered(number))
+            {
+                file.drop_cache_before(end);
+            }
+        }
+        self.cached_from = until;
     }
 
     pub fn remove(&mut self, number: u64) -> Result<()> {
