@@ -28,11 +28,10 @@ mod agent;
 
 mod commands;
 
-use process::{allocator, code_pages, exit, log};
+use process::{allocator, exit, log};
 
 fn main() -> std::process::ExitCode {
     allocator::configure();
-    code_pages::find();
     let cli = <cli::Cli as clap::Parser>::parse();
     log::install(cli.log_level);
     exit::report(commands::dispatch(cli))

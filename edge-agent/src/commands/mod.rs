@@ -26,9 +26,13 @@ use edge_codec::{BUILTIN_FORMATS, Format};
 use crate::cli::{Cli, Command, ConfigArgs, DeadLetters};
 use crate::control::client::Client;
 use crate::control::protocol::{Reply, Request};
+use crate::process::code_pages;
 
 pub fn dispatch(cli: Cli) -> Result<()> {
     let config = &cli.config;
+    if matches!(cli.command, Command::Run { .. } | Command::Demo { .. }) {
+        code_pages::find();
+    }
     match cli.command {
         Command::Run {
             until_drained,

@@ -60,3 +60,25 @@ fn address_range(text: &str) -> Option<Range<usize>> {
     let (start, end) = text.split_once('-')?;
     Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_mappings_that_their_file_gives_again_are_released() {
+        let mappings = [
+            ("1000-2000 r--p 00000000 fe:00 7 /bin/agent", 0, 0),
+            ("2000-3000 r-xp 00001000 fe:00 7 /bin/agent", 0, 0),
+            ("3000-4000 r--p 00002000 fe:00 7 /bin/agent", 0, 0),
+            ("4000-5000 rw-p 00003000 fe:00 7 /bin/agent", 0, 0),
+            ("5000-6000 r-xp 00001000 fe:00 8 /lib/patched.so", 4, 0),
+            ("6000-7000 r-xp 00001000 fe:00 9 /lib/swapped.so", 0, 4),
+            ("7000-8000 r-xp 00000000 00:00 0 [vdso]", 0, 0),
+        ];
+        let smaps = String::from_iter(mappings.map(|(head, own, swapped)| {
+            format!("{head}\nAnonymous: {own} kB\nSwap: {swapped} kB\nVmFlags: rd\n")
+        }));
+        assert_eq!(unchanged_code(&smaps), [0x1000..0x2000, 0x2000..0x3000]);
+    }
+}

@@ -118,9 +118,20 @@ impl<S: Submission> CommitLoop<S> {
 
     /// Before this, a chunk that is merely [`Urgency::Awaited`] causes no commit, unless `interval` is up.
     pub fn spaced_until(&self) -> Duration {
-        let next = self.last_commit.map(|last| last + self.timing.min_interval);
-        let until = self.over_budget_until().max(next.unwrap_or_default());
-        if self.hurry { Duration::ZERO } else { until }
+        self.allowed_from(Urgency::Awaited)
+    }
+
+    /// When `min_interval` and the write budget allow a commit of this urgency.
+    fn allowed_from(&self, urgency: Urgency) -> Duration {
+        let spaced =
+            (self.last_commit).map_or(Duration::ZERO, |last| last + self.timing.min_interval);
+        if self.hurry || urgency >= Urgency::Prompt {
+            Duration::ZERO
+        } else if urgency >= Urgency::CatchingUp {
+            spaced
+        } else {
+            spaced.max(self.over_budget_until())
+        }
     }
 
     /// Why senders are held back, if they are.
@@ -201,11 +212,7 @@ impl<S: Submission> CommitLoop<S> {
         if self.hurry || !self.store.has_pending() {
             return Some(since);
         }
-        let spaced = self.last_commit.filter(|_| urgency < Urgency::Prompt);
-        let mut allowed = spaced.map_or(since, |last| last + self.timing.min_interval);
-        if urgency < Urgency::CatchingUp {
-            allowed = allowed.max(self.over_budget_until());
-        }
+        let allowed = self.allowed_from(urgency);
         let gathering = if nothing_more_came {
             Duration::ZERO
         } else {

@@ -16,8 +16,6 @@ pub(super) struct BlockCache {
     /// By the file's number and the block's offset.
     places: HashMap<(u64, u64), Range<usize>>,
     pub suspects_in_a_row: u64,
-    /// The stretches of index that the files have read.
-    pub loaded_stretches: usize,
 }
 
 impl BlockCache {

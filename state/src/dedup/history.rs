@@ -17,6 +17,8 @@ pub(super) struct History {
     folder: Folder,
     files: Vec<Sealed>,
     cache: BlockCache,
+    /// The stretches of index that the files have read.
+    loaded_stretches: usize,
     next_number: u64,
     /// Files that are no longer used.
     garbage: Vec<Name>,
@@ -29,6 +31,7 @@ impl History {
             folder: folder.clone(),
             files,
             cache,
+            loaded_stretches: 0,
             next_number: 1,
             garbage,
         };
@@ -76,11 +79,12 @@ impl History {
     /// Looks in the files that were begun by `begun_by_ms`, newest first.
     #[inline(never)]
     pub fn contains(&mut self, key: Key, begun_by_ms: u64) -> bool {
-        if self.cache.loaded_stretches >= MAX_LOADED_STRETCHES {
+        if self.loaded_stretches >= MAX_LOADED_STRETCHES {
             self.unload_indexes();
         }
         self.files.iter_mut().rev().any(|file| {
-            file.coverage.first_ms <= begun_by_ms && file.contains(key, &mut self.cache)
+            file.coverage.first_ms <= begun_by_ms
+                && file.contains(key, &mut self.cache, &mut self.loaded_stretches)
         })
     }
 
@@ -92,7 +96,7 @@ impl History {
 
     fn unload_indexes(&mut self) {
         self.files.iter_mut().for_each(Sealed::unload_index);
-        self.cache.loaded_stretches = 0;
+        self.loaded_stretches = 0;
     }
 
     pub fn shrink(&mut self) {

@@ -105,13 +105,18 @@ impl Sealed {
         Ok(found.and_then(sealed))
     }
 
-    pub fn contains(&mut self, key: Key, cache: &mut BlockCache) -> bool {
+    pub fn contains(
+        &mut self,
+        key: Key,
+        cache: &mut BlockCache,
+        loaded_stretches: &mut usize,
+    ) -> bool {
         let Some(stretch) = self.index.stretch_for(key) else {
             return false;
         };
         if !stretch.is_loaded() {
             self.file.load(stretch);
-            cache.loaded_stretches += 1;
+            *loaded_stretches += 1;
         }
         stretch.block_for(key).is_some_and(|place| {
             let bytes = cache.get(self.name.number, place.start, |out| {

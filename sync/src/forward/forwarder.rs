@@ -302,14 +302,14 @@ impl Worker {
                 next_status = link.status_interval().map(|interval| now + interval);
             }
             let sending = !controls.paused && stop_by.is_none();
-            let mut more = sending;
-            for _ in 0..BATCHES_A_TURN {
-                if more && let Some(batch) = delivery.next_batch(limits, now, controls.hurry)? {
-                    lock(&self.health).sent_bytes += batch.payload.len() as u64;
-                    link.send(batch)?;
-                } else {
-                    more = false;
-                }
+            let mut sent = 0;
+            while sending
+                && sent < BATCHES_A_TURN
+                && let Some(batch) = delivery.next_batch(limits, now, controls.hurry)?
+            {
+                lock(&self.health).sent_bytes += batch.payload.len() as u64;
+                link.send(batch)?;
+                sent += 1;
             }
             let due = delivery.next_due(limits, now).filter(|_| sending);
             let wake = [due, delivery.ack_deadline(), stop_by, next_status]
@@ -319,7 +319,7 @@ impl Worker {
             tokio::select! {
                 biased;
                 event = link.next() => self.note(event?, delivery, limits)?,
-                () = std::future::ready(()), if more => {}
+                () = std::future::ready(()), if sent == BATCHES_A_TURN => {}
                 _ = self.controls.changed(), if stop_by.is_none() => {}
                 () = sleep_until(self.epoch + wake.unwrap_or_default()), if wake.is_some() => {
                     if delivery.ack_deadline().is_some_and(|deadline| self.epoch.elapsed() >= deadline) {
