@@ -1,6 +1,7 @@
 //! Dedup against a plain map, across seals, checkpoints, restarts, lost checkpoints and expiry.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -87,6 +88,14 @@ impl Rig {
         if let Some(checkpoint) = self.store().begin_checkpoint() {
             self.store().finish_checkpoint(checkpoint.write()).unwrap();
         }
+    }
+
+    fn history_files(&self) -> Vec<PathBuf> {
+        let files = self.path.path().read_dir().unwrap().flatten();
+        files
+            .map(|file| file.path())
+            .filter(|path| path.extension().is_some_and(|kind| kind == "keys"))
+            .collect()
     }
 
     fn lose_checkpoint(&mut self) {
@@ -239,18 +248,37 @@ fn damage_to_the_index_of_an_open_history_file_costs_one_stretch_of_it() {
     let round = |time: i64| Vec::from_iter((0..10_000).map(|device| (device, time, 0)));
     assert_eq!(rig.offer(&[round(10), round(30)].concat()), 20_000);
     rig.checkpoint();
-    let files = rig.path.path().read_dir().unwrap().flatten();
-    let history = files
-        .map(|file| file.path())
-        .find(|path| path.extension().is_some_and(|kind| kind == "keys"));
-    let mut bytes = std::fs::read(history.as_ref().unwrap()).unwrap();
+    let history = rig.history_files().remove(0);
+    let mut bytes = std::fs::read(&history).unwrap();
     // The last entry's bits for its stamps, which lie before the trailer.
     let at = bytes.len() - 16;
     bytes[at] ^= 1;
-    std::fs::write(history.unwrap(), bytes).unwrap();
+    std::fs::write(history, bytes).unwrap();
     // A stretch has 16 blocks of 128 devices.
     assert_eq!(rig.offer(&round(10)), 10_000 % (16 * 128));
     assert_eq!(rig.offer(&round(20)), 10_000);
+}
+
+#[test]
+fn a_history_file_that_is_unreadable_for_a_moment_is_not_merged_away() {
+    let round = |time: i64| Vec::from_iter((0..1000).map(|device| (device, time, 0)));
+    for (is_damaged, files_after) in [(false, 1), (true, 2)] {
+        let mut rig = Rig::new("", Vec::new(), |_| {});
+        rig.offer(&round(10));
+        rig.checkpoint();
+        let first = rig.history_files().remove(0);
+        let intact = std::fs::read(&first).unwrap();
+        let mut bytes = intact.clone();
+        bytes[intact.len() / 4] ^= u8::from(is_damaged);
+        std::fs::write(&first, bytes).unwrap();
+        rig.offer(&round(20));
+        rig.checkpoint();
+        assert_eq!(rig.history_files().len(), files_after);
+        if is_damaged {
+            std::fs::write(first, intact).unwrap();
+        }
+        assert_eq!(rig.offer(&[round(10), round(20)].concat()), 0);
+    }
 }
 
 #[test]
