@@ -81,7 +81,7 @@ pub enum Command {
     },
     /// Plays a fleet of devices against a tcp source
     Simulate(SimulateArgs),
-    /// Prints a commented config for a source and a backend, as a starting point for your own
+    /// Prints or writes a commented config for a source and a backend, as a starting point for your own
     #[command(
         override_usage = "edge-agent init --source <KIND> --backend <KIND> [--output <FILE>]",
         after_help = "Example:\n  edge-agent init --source modbus-tcp --backend influxdb --output config.toml"

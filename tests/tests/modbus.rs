@@ -281,11 +281,12 @@ fn a_makers_scale_and_order_leave_text_and_coils_alone() {
         "map.csv",
         "name,table,address,type,size,scale,word_order\nserial,input,0,string,6,1,CDAB\n\
          mirrored,input,0,string,6,1.0,DCBA\nhours,input,3,bcd,2,1,CDAB\ncount,input,3,u16,,1.0,CDAB\n\
-         running,coil,0,,,1,CDAB\n",
+         running,coil,0,,,1,CDAB\nmodel,input,0,string,4,1,little\nwide,input,2,u32,,1,little\non,coil,0,,,1,big\n",
     );
     assert_eq!(
         fields(&agent),
-        json!({"serial": "ABCDEF", "mirrored": "BADCFE", "hours": 123, "count": 291, "running": true})
+        json!({"serial": "ABCDEF", "mirrored": "BADCFE", "hours": 123, "count": 291, "running": true,
+            "model": "ABCD", "wide": 0x0123_4546, "on": true})
     );
 }
 
@@ -305,7 +306,7 @@ fn what_is_unclear_in_a_makers_list_is_named() {
     );
     agent
         .cli(&["check"])
-        .exits(2)
+        .exits(78)
         .says("leave the other cell empty");
 }
 

@@ -24,7 +24,7 @@ const NOTES: [&str; 9] = [
     "remark",
     "remarks",
 ];
-/// What makers' lists call these columns. "Factor" is not among them, since it may mean a divisor.
+/// What makers' lists call these columns.
 const OTHER_HEADERS: [(&str, &str); 2] = [("multiplier", "scale"), ("data_type", "type")];
 const ORDER_KEYS: [&str; 2] = ["word_order", "byte_order"];
 /// How they write the order of a number's bytes, with the order of its words and the `byte_order` that this means.
@@ -91,7 +91,7 @@ fn entry(
             .find(|(letters, ..)| ORDER_KEYS.contains(&key) && letters.eq_ignore_ascii_case(cell));
         node = match (key, letters) {
             ("name" | "table", _) => node,
-            _ if table.has_bits() && (is_one || letters.is_some()) => node,
+            _ if table.has_bits() && (is_one || ORDER_KEYS.contains(&key)) => node,
             (_, Some(_))
                 if ORDER_KEYS
                     .iter()
@@ -104,6 +104,13 @@ fn entry(
             (_, Some(&(_, of_words, of_bytes))) => {
                 word_order = Some(of_words);
                 node.with("byte_order", of_bytes)
+            }
+            ("word_order", None) => {
+                word_order = node
+                    .clone()
+                    .with(key, &typed)
+                    .optional(key, ByteOrder::parse)?;
+                node
             }
             ("address", _) => node.with(table.name(), &typed),
             _ => node.with(key, if is_one { "1" } else { &typed }),
@@ -139,6 +146,10 @@ impl RegisterMap {
             }
             if known.contains(&key.as_str()) {
                 columns.push((key, *column));
+            } else if key == "factor" {
+                warnings.push(in_file(format!(
+                    "the column {name:?} is left out, since it may mean a divisor; if it multiplies, call it `scale`"
+                )));
             } else if !NOTES.contains(&key.as_str()) {
                 warnings.push(in_file(format!(
                     "the column {name:?} is left out; {}",
