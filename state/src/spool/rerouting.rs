@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::format::position::Cursor;
-use crate::settings::{Lane, Settings, Trial, Upstream};
+use crate::settings::{Lane, Settings, Upstream};
 use crate::spool::accounts::DropReason;
 use crate::spool::lanes::{Lanes, Position};
 use crate::spool::purpose::{self, Purpose};
@@ -54,7 +54,7 @@ impl Lanes {
     ) -> Rerouted {
         let routes = |all: &Positions| Vec::from_iter(all.values().map(|it| it.route.clone()));
         let (before, mut old) = (routes(&self.positions), std::mem::take(&mut self.positions));
-        let (mut has_moved, ended) = self.follow_trial(&mut old, &settings.trial, reload);
+        let (mut has_moved, ended) = self.follow_trial(&mut old, settings, reload, oldest);
         has_moved |= follow_renames(&mut old, &settings.upstreams);
 
         let mut added = Vec::new();
@@ -73,9 +73,10 @@ impl Lanes {
                 self.positions.insert(key, resend);
             }
         }
-        added
-            .into_iter()
-            .for_each(|added| self.add(added, &old, reload, oldest));
+        for added in added {
+            let position = self.first_position(added, old.values(), reload, oldest);
+            self.positions.insert(position.route.key.clone(), position);
+        }
 
         for (key, removed) in &old {
             let given_up = if self.is_held(key) {
@@ -126,10 +127,16 @@ impl Lanes {
     fn follow_trial(
         &mut self,
         old: &mut Positions,
-        trial: &Trial,
+        settings: &Settings,
         reload: &Reload,
+        oldest: &Cursor,
     ) -> (bool, Vec<Position>) {
-        let mut has_moved = false;
+        let (trial, mut has_moved) = (&settings.trial, false);
+        let is_removed = |position: &&Position| {
+            let (key, purpose) = purpose::split(&position.route.key);
+            let mut named = settings.upstreams.iter().chain(&trial.held);
+            purpose == Purpose::Delivery && named.all(|upstream| upstream.name != Lane::of(key).1)
+        };
         for (upstream, lane) in in_both_lanes(&trial.held) {
             let own_key = lane.key(&upstream.name);
             let key = purpose::held_key(&own_key);
@@ -137,10 +144,13 @@ impl Lanes {
             let copy = old
                 .get(&own_key)
                 .map(|own| Position::new(own.route.clone(), own.cursor.clone()));
-            if let Some(mut held) = old.remove(&key).or(copy) {
-                held.route = reload.kept_route(upstream, &held.route, &held.cursor);
-                insert(&mut self.positions, key, held);
-            }
+            // The config before the trial may have ended before it had saved a position.
+            let mut held = old.remove(&key).or(copy).unwrap_or_else(|| {
+                let removed = old.values().filter(is_removed);
+                self.first_position((upstream, lane), removed, reload, oldest)
+            });
+            held.route = reload.kept_route(upstream, &held.route, &held.cursor);
+            insert(&mut self.positions, key, held);
         }
         let ended = old.extract_if(.., |key, _| purpose::split(key).1 == Purpose::Held);
         let ended = Vec::from_iter(ended.map(|(_, position)| position));
@@ -176,14 +186,14 @@ impl Lanes {
         self.positions.insert(position.route.key.clone(), position);
     }
 
-    fn add(
-        &mut self,
+    fn first_position<'a>(
+        &self,
         (upstream, lane): (&Upstream, Lane),
-        removed: &Positions,
+        removed: impl Iterator<Item = &'a Position> + Clone,
         reload: &Reload,
         oldest: &Cursor,
-    ) {
-        let removed = removed.values().filter(|old| old.route.lane() == lane);
+    ) -> Position {
+        let removed = removed.filter(|old| old.route.lane() == lane);
         let route = reload.added_route(
             upstream,
             lane,
@@ -201,7 +211,6 @@ impl Lanes {
                 ..oldest.clone()
             }),
         };
-        self.positions
-            .insert(route.key.clone(), Position::new(route, cursor));
+        Position::new(route, cursor)
     }
 }

@@ -13,6 +13,8 @@ mod senders;
 mod world;
 
 const DEFAULT_SEEDS: std::ops::Range<u64> = 0..400;
+/// Rare turns that those do not take. 732: the very first start is on trial.
+const RARE_SEEDS: [u64; 1] = [732];
 
 #[test]
 fn nothing_is_lost_or_repeated_whatever_the_disk_the_link_and_the_operator_do() {
@@ -21,7 +23,8 @@ fn nothing_is_lost_or_repeated_whatever_the_disk_the_link_and_the_operator_do() 
         first.parse().unwrap()..end.parse().unwrap()
     });
     let mut totals = world::Totals::default();
-    for seed in chosen.clone().unwrap_or(DEFAULT_SEEDS) {
+    let rare = RARE_SEEDS.into_iter().filter(|_| chosen.is_none());
+    for seed in chosen.clone().unwrap_or(DEFAULT_SEEDS).chain(rare) {
         let run = std::panic::AssertUnwindSafe(|| world::World::new(seed, &mut totals).run());
         assert!(
             std::panic::catch_unwind(run).is_ok(),
