@@ -79,19 +79,26 @@ for (const [size, options] of Object.entries(SIZES)) {
     assert.ok(page.url().endsWith("#/live?source=tanks&device=2"));
   });
 
-  inDemo("a dead letter opens in the workbench with its source's format, and costs no draft", "#/workbench", async (page) => {
-    await page.getByLabel("Bytes").fill("a5 07 09 c4 00 b9 32");
-    for (const index of [0, 1]) {
-      await goTo(page, "Dead letters");
-      await page.getByLabel("Reason").selectOption("checksum");
-      await sees(page, "bad checksum");
-      await looksRight(page, "dead-letters");
-      await page.getByRole("link", { name: "Open in the workbench" }).nth(index).click();
-      await sees(page, /checksum: stored 0x\w{4}, computed/);
-      assert.match(await page.getByLabel("Format", { exact: true }).inputValue(), /CRC-16\/MODBUS/);
-    }
-    await page.getByRole("button", { name: "Back to the earlier draft" }).click();
-    await sees(page, "1 frame, 1 reading");
+  // Not in the demo: its frames hold the time, and a sync byte in that cuts their dead letters short.
+  test(`${size}: a dead letter opens in the workbench with its source's format, and costs no draft`, async (t) => {
+    const gateway = await Gateway.own({ format: "native" });
+    t.after(() => gateway.remove());
+    for (const filler of ["01", "02"]) await gateway.send(Buffer.from(`ed6e0019${filler.repeat(25)}`, "hex"));
+    await withPage(browser, options, async (page) => {
+      await page.goto(`${gateway.url}#/workbench`);
+      await page.getByLabel("Bytes").fill("a5 07 09 c4 00 b9 32");
+      for (const index of [0, 1]) {
+        await goTo(page, "Dead letters");
+        await page.getByLabel("Reason").selectOption("checksum");
+        await sees(page, "bad checksum");
+        await looksRight(page, "dead-letters");
+        await page.getByRole("link", { name: "Open in the workbench" }).nth(index).click();
+        await sees(page, /checksum: stored 0x\w{8}, computed/);
+        assert.match(await page.getByLabel("Format", { exact: true }).inputValue(), /CRC-32\/ISO-HDLC/);
+      }
+      await page.getByRole("button", { name: "Back to the earlier draft" }).click();
+      await sees(page, "1 frame, 1 reading");
+    });
   });
 
   inDemo("the workbench marks, suggests, keeps and downloads", "#/workbench", async (page) => {
