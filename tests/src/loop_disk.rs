@@ -11,6 +11,8 @@ use rustix::fs::{Advice, fadvise};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use crate::until;
+
 const BALLAST_BYTES: usize = 8 << 20;
 
 pub struct LoopDisk {
@@ -114,7 +116,11 @@ impl LoopDisk {
 
     /// Mounts the image again, which replays its journal. The killed process must have been waited for.
     pub fn power_on(&self) {
-        run(Command::new("umount").arg(&self.mount_point));
+        // A program that another test is starting holds this one's open files for a moment.
+        until("the disk to be unmounted", || {
+            let status = Command::new("umount").arg(&self.mount_point).status();
+            status.unwrap().success()
+        });
         self.mount();
     }
 
