@@ -34,6 +34,9 @@ impl Site {
         });
         agent.start();
         assert_eq!(server.await_requests(1)[0].target, "/gw-01.toml");
+        // The empty first version has a trial too, which `await_trial` must not take for the next one's.
+        agent.await_log("the remote config is confirmed");
+        agent.await_metric("edge_config_on_trial", &[], 0);
         Site {
             agent,
             server,
