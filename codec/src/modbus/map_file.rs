@@ -84,13 +84,15 @@ fn entry(
 ) -> Result<Entry> {
     let mut word_order = None;
     for &(key, cell) in cells {
+        if matches!(key, "name" | "table") {
+            continue;
+        }
         let typed = as_toml(cell, has_decimal_commas).map_err(|problem| node.error(problem))?;
         let is_one = key == "scale" && typed.parse() == Ok(1.0);
         let letters = LETTER_ORDERS
             .iter()
             .find(|(letters, ..)| ORDER_KEYS.contains(&key) && letters.eq_ignore_ascii_case(cell));
         node = match (key, letters) {
-            ("name" | "table", _) => node,
             _ if table.has_bits() && (is_one || ORDER_KEYS.contains(&key)) => node,
             (_, Some(_))
                 if ORDER_KEYS
