@@ -95,6 +95,18 @@ impl<'a> Unit<'a> {
         self.bytes
     }
 
+    /// Becomes the unit that `run` begins with, if a glance shows that to be a frame of the same size and message.
+    #[inline(always)]
+    pub fn move_to_alike(&mut self, run: &'a [u8]) -> bool {
+        if let Content::Frame(frame) = &mut self.content
+            && let Some(next) = frame.alike_in(run)
+        {
+            (self.bytes, *frame) = (next.bytes(), next);
+            return true;
+        }
+        false
+    }
+
     #[inline(always)]
     pub fn reading_count(&self) -> usize {
         match &self.content {

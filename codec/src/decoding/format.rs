@@ -15,6 +15,7 @@ use crate::language::candidate::{Candidate, Place};
 use crate::language::declarations::Declarations;
 use crate::language::framing::Framing;
 use crate::language::message::{FormatContext, Message, Role, parse_name};
+use crate::language::value::Value;
 use crate::language::view::{ByteOrder, View};
 use crate::script::Script;
 use crate::values::schema::Schema;
@@ -117,6 +118,10 @@ impl Format {
         messages
             .iter_mut()
             .for_each(|message| message.mark_whole_fields(&declarations));
+        let deciding_bits = deciding_bits(&framing, &messages);
+        for message in &mut messages {
+            message.deciding_bits = deciding_bits.filter(|_| message.fits_by_size());
+        }
         let message_names: Vec<&str> = messages.iter().map(|message| &*message.name.text).collect();
         Ok(Format {
             id: FormatId(xxh3_64(format!("{name}\0{text}").as_bytes()).to_le_bytes()),
@@ -324,6 +329,19 @@ impl Format {
         }
         None
     }
+}
+
+/// The bits that decide a frame's size and message, if all lie in its first eight bytes.
+fn deciding_bits(framing: &Framing, messages: &[Message]) -> Option<u64> {
+    let length = framing.shapes[0].length.as_ref()?;
+    let conditions = messages.iter().flat_map(|message| &message.conditions);
+    let values = conditions.map(|it| &it.value).chain(&length.values);
+    let mut bytes = [0; 8];
+    for (at, size) in values.flat_map(Value::places) {
+        let start = usize::try_from(at).ok()?;
+        bytes.get_mut(start..start + size)?.fill(0xFF);
+    }
+    framing.is_simple.then_some(u64::from_le_bytes(bytes))
 }
 
 impl PartialEq for Format {

@@ -54,6 +54,34 @@ impl<'a> Frame<'a> {
         self.view.bytes
     }
 
+    /// The frame that a run begins with, if a glance shows it to have this one's size and message, and one reading.
+    /// That is much quicker than opening it.
+    #[inline(always)]
+    pub(crate) fn alike_in(&self, run: &'a [u8]) -> Option<Frame<'a>> {
+        let bytes = run.get(..self.view.bytes.len())?;
+        let start = |bytes: &[u8]| bytes.first_chunk().copied().map(u64::from_le_bytes);
+        let differing = start(bytes)? ^ start(self.view.bytes)?;
+        (differing & self.message.deciding_bits? == 0).then_some(Frame {
+            view: View { bytes, ..self.view },
+            ..*self
+        })
+    }
+
+    /// The ids and times of the frames that `run` begins with, as long as they are like this one and nothing but a
+    /// numeric id and a time tells their readings apart.
+    #[inline(always)]
+    pub fn alike_keys(self, mut run: &'a [u8]) -> impl Iterator<Item = (u64, i64)> {
+        let plain_key = self.message.plain_key;
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let next = self.alike_in(run)?;
+                run = &run[next.bytes().len()..];
+                plain_key?.read(next.view)
+            },
+        )
+    }
+
     pub fn reading_count(&self) -> usize {
         self.readings
     }

@@ -197,6 +197,15 @@ impl<'a> Reading<'a> {
         value.word.as_ref()?.read(view)?.try_into().ok()
     }
 
+    /// A quick way to the usual kinds of id and time together. If it gives none, ask for each.
+    #[inline(always)]
+    pub(crate) fn plain_key(&self) -> Option<(u64, i64)> {
+        match &self.0 {
+            Content::Framed(framed) => framed.message.plain_key.as_ref()?.read(framed.frame),
+            Content::Row(_) => None,
+        }
+    }
+
     /// `None` if the frame carries no id.
     pub fn device(&self) -> Result<Option<Device<'a>>, Fault> {
         let framed = match &self.0 {

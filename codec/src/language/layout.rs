@@ -23,7 +23,7 @@ pub(crate) struct Layout {
     pub fields: Vec<Field>,
     /// How far the fixed places reach from the start, and from the end.
     reach: (usize, usize),
-    has_arrays: bool,
+    pub has_arrays: bool,
 }
 
 impl Samples {

@@ -4,6 +4,7 @@ use crate::document::{Node, Result, suggest};
 use crate::language::declarations::Declarations;
 use crate::language::framing::Framing;
 use crate::language::layout::{Layout, Samples};
+use crate::language::plain_key::PlainKey;
 use crate::language::reply::Reply;
 use crate::language::step::Step;
 use crate::language::step_parser::StepParser;
@@ -45,6 +46,9 @@ pub(crate) struct Message {
     pub reply: Option<Reply>,
     /// In a format with a login, it is rejected before one.
     pub needs_login: bool,
+    /// The bits of a frame's first eight bytes, if these alone show that it has this message and fits it.
+    pub deciding_bits: Option<u64>,
+    pub plain_key: Option<PlainKey>,
 }
 
 /// What a message is told of its format.
@@ -157,6 +161,9 @@ impl Message {
                 Reply::parse(n, order, format.framing, &|name| parser.slot_of(name))
             })?,
             needs_login: !has_device && delivers_early != Some(true),
+            deciding_bits: None,
+            plain_key: PlainKey::of(&layout)
+                .filter(|_| samples.is_none() && distinctions.is_empty()),
             slot_count: parser.slot_count(),
             layout,
             samples,
@@ -185,6 +192,14 @@ impl Message {
         for field in self.layout.fields.iter_mut().chain(of_samples) {
             field.name.is_whole = declarations.is_whole(&field.name.text);
         }
+    }
+
+    /// Whether a frame's size alone shows that it fits, and it then has one reading and wants no reply.
+    pub fn fits_by_size(&self) -> bool {
+        self.role == Role::Reading
+            && self.samples.is_none()
+            && self.reply.is_none()
+            && !self.layout.has_arrays
     }
 
     pub fn layouts(&self) -> impl Iterator<Item = &Layout> {

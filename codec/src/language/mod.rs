@@ -9,6 +9,7 @@ pub(crate) mod field;
 pub(crate) mod framing;
 pub(crate) mod layout;
 pub(crate) mod message;
+pub(crate) mod plain_key;
 pub(crate) mod reply;
 pub(crate) mod scaling;
 mod spelled;

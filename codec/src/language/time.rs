@@ -13,6 +13,7 @@ use crate::language::expression::{Expression, Names, Variables};
 use crate::language::scaling::Number;
 use crate::language::value::{Kind, Value};
 use crate::language::view::{ByteOrder, View};
+use crate::language::word::Word;
 use crate::values::visitor::Scalar;
 
 const SECOND: i64 = 1_000_000_000;
@@ -342,6 +343,37 @@ impl<V> Time<V> {
                 .into_iter()
                 .min_by_key(|ns| ns.abs_diff(arrival.as_nanosecond()))?,
         )
+    }
+}
+
+/// A time that is one integer of whole steps.
+#[derive(Clone, Copy)]
+pub(crate) struct Counter {
+    steps: Word,
+    step_ns: i64,
+    base_ns: i64,
+}
+
+impl Time<Value> {
+    pub fn as_counter(&self) -> Option<Counter> {
+        let (None, [part @ Part { divisor: 1, .. }]) = (&self.start, &self.parts[..]) else {
+            return None;
+        };
+        Some(Counter {
+            steps: part.value.word?,
+            step_ns: part.ns,
+            base_ns: self.base_ns.try_into().ok()?,
+        })
+    }
+}
+
+impl Counter {
+    /// What [`Time::read`] gives, or `None`.
+    #[inline(always)]
+    pub fn read(&self, view: View) -> Option<i64> {
+        let steps = i64::try_from(self.steps.read(view)?).ok()?;
+        let ns = steps.checked_mul(self.step_ns)?.checked_add(self.base_ns)?;
+        VALID.contains(&ns).then_some(ns)
     }
 }
 

@@ -21,7 +21,11 @@ impl JsonWriter {
     /// Appends the members `device`, `message`, `time` and `fields`, without braces around them.
     #[inline(always)]
     pub fn write(&mut self, out: &mut Vec<u8>, reading: &Reading, naming: Naming, arrival_ns: i64) {
-        match reading.numeric_device() {
+        let (number, time_ns) = match reading.plain_key() {
+            Some((number, time_ns)) => (Some(number), Some(time_ns)),
+            None => (reading.numeric_device(), reading.time().ok().flatten()),
+        };
+        match number {
             Some(number) if naming.prefix.is_empty() => {
                 out.extend_from_slice(b"\"device\":\"");
                 write_json_integer(out, number);
@@ -30,7 +34,7 @@ impl JsonWriter {
             _ => write_spelled_device(out, reading, naming),
         }
         reading.json_name().write(out);
-        self.write_time(out, reading.time().ok().flatten().unwrap_or(arrival_ns));
+        self.write_time(out, time_ns.unwrap_or(arrival_ns));
         out.extend_from_slice(b"\",\"fields\":");
         reading.write_fields(out);
     }

@@ -28,6 +28,8 @@ pub(crate) struct JsonFields<'a> {
     pub only: Option<&'a str>,
     pub in_array: bool,
     pub for_dedup_key: bool,
+    /// Reading the last byte back would stall the processor.
+    pub ends_in_comma: bool,
 }
 
 impl<'a> JsonFields<'a> {
@@ -39,6 +41,7 @@ impl<'a> JsonFields<'a> {
             only,
             in_array: false,
             for_dedup_key: false,
+            ends_in_comma: false,
         }
     }
 
@@ -46,13 +49,14 @@ impl<'a> JsonFields<'a> {
     fn end_value(&mut self) {
         if self.named || self.in_array {
             self.out.push(b',');
+            self.ends_in_comma = true;
         }
     }
 
     #[inline(always)]
     pub fn close(&mut self, bracket: u8) {
-        match self.out.last_mut() {
-            Some(last @ b',') => *last = bracket,
+        match (std::mem::take(&mut self.ends_in_comma), self.out.last_mut()) {
+            (true, Some(last)) => *last = bracket,
             _ => self.out.push(bracket),
         }
     }
@@ -80,7 +84,7 @@ impl FieldVisitor for JsonFields<'_> {
     #[inline(always)]
     fn begin_array(&mut self) {
         self.out.push(b'[');
-        self.in_array = true;
+        (self.in_array, self.ends_in_comma) = (true, false);
     }
 
     #[inline(always)]

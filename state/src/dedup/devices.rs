@@ -1,4 +1,4 @@
-//! Each series' newest time, in flat tables. Shards keep the cost of growing small.
+//! Each series' newest time and last keys, in flat tables. Shards keep the cost of growing small.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,23 +6,57 @@ use std::sync::Arc;
 use prefetch_index::prefetch_index;
 use serde::{Deserialize, Serialize};
 
-use crate::intake::key::{ReadingKey, Series};
+use super::latest::Latest;
+use crate::intake::key::{Key, ReadingKey, Series};
 
-const SHARDS: usize = 64;
+const SHARDS: usize = 128;
 /// Running time is kept in these steps, which 32 bits hold for 34 years.
 const TICK_MS: u64 = 250;
 const ENTRIES_A_PART: usize = 1024;
 
+/// Two fill a cache line.
 #[derive(Clone, Copy, Default)]
+#[repr(align(32))]
 pub(super) struct Entry {
     series: Series,
     heard_tick: u32,
-    pub newest: i64,
+    newest: i64,
+    latest: Latest,
 }
 
 impl Entry {
     fn is_used(&self) -> bool {
         self.series.tag != 0
+    }
+
+    pub fn newest(&self) -> i64 {
+        self.newest
+    }
+
+    /// `is_key` if the entry is to keep a new key of that time. The unsealed keys that it then loses go to `spill`.
+    #[inline]
+    pub fn set_newest(&mut self, time: i64, is_key: bool, spill: impl FnMut(Key)) {
+        let latest = if is_key {
+            self.latest.followed_by(time.abs_diff(self.newest))
+        } else {
+            Latest::default()
+        };
+        let kept = latest.unsealed() - u64::from(is_key);
+        self.unsealed_keys_from(kept).for_each(spill);
+        (self.newest, self.latest) = (time, latest);
+    }
+
+    #[inline]
+    fn unsealed_keys_from(&self, place: u64) -> impl Iterator<Item = Key> {
+        (place..self.latest.unsealed()).map(|place| Key {
+            series: self.series,
+            stamp: self.newest - self.latest.age_ns(place) as i64,
+        })
+    }
+
+    #[inline]
+    pub fn is_among_latest(&self, stamp: i64) -> bool {
+        stamp <= self.newest && self.latest.holds(stamp.abs_diff(self.newest))
     }
 
     /// Rounded up, so that a mark never expires early.
@@ -209,14 +243,14 @@ impl Devices {
         let new = !shard.slots[slot].is_used();
         if new {
             if shard.used * 5 >= shard.slots.len() * 4 {
-                let growth = shard.slots.len() / if shard.slots.len() < 4096 { 1 } else { 4 };
+                let growth = shard.slots.len() / if shard.slots.len() < 2048 { 1 } else { 4 };
                 shard.rebuild(shard.slots.len() + growth, self.seed, |_| true);
                 slot = shard.slot(series, hash);
             }
             shard.slots[slot] = Entry {
                 series,
-                heard_tick: 0,
                 newest: i64::MIN,
+                ..Entry::default()
             };
             shard.used += 1;
             self.count += 1;
@@ -265,6 +299,23 @@ impl Devices {
             .iter()
             .flat_map(|shard| &shard.slots)
             .filter(|entry| entry.is_used())
+    }
+
+    fn slots_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.shards.iter_mut().flat_map(|shard| &mut shard.slots)
+    }
+
+    /// Gives `take` the keys that only this table has. It still knows them afterwards.
+    pub(super) fn hand_over_unsealed(&mut self, mut take: impl FnMut(Key)) {
+        self.slots_mut().for_each(|entry| {
+            entry.unsealed_keys_from(0).for_each(&mut take);
+            entry.latest = entry.latest.handed_over();
+        });
+    }
+
+    pub(super) fn forget_keys(&mut self) {
+        self.slots_mut()
+            .for_each(|entry| entry.latest = Latest::default());
     }
 
     /// Forgets the longest silent until `keep` are left.
@@ -408,6 +459,7 @@ impl Devices {
                 newest: newest_ms
                     .checked_mul(1_000_000)?
                     .checked_add(saved.newest_ns.into())?,
+                latest: Latest::default(),
             };
             *devices.entry(series, series.scatter(seed), || saved.name).0 = before;
         }

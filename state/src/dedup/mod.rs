@@ -8,6 +8,7 @@ mod cache;
 mod devices;
 mod history;
 mod index;
+mod latest;
 mod recent;
 mod sealed;
 mod sort;
@@ -35,9 +36,13 @@ pub(crate) struct Dedup {
     settings: Settings,
     devices: Devices,
     recent: Recent,
+    /// The keys accepted since the last seal. Each is in `recent`, or else unsealed in `devices`.
+    recent_count: usize,
     /// When the first and last of the recent keys were accepted.
     recent_span_ms: (u64, u64),
     history: History,
+    /// The keys that the device table knows were all accepted at or after this.
+    latest_since_ms: u64,
     forgotten: Forgotten,
     sealed_through: Location,
     next_seal_ms: u64,
@@ -56,12 +61,14 @@ impl Dedup {
             settings: settings.clone(),
             devices: Devices::new(seed),
             recent: Recent::new(seed),
+            recent_count: 0,
             recent_span_ms: (0, 0),
             sealed_through: history
                 .newest()
                 .map(|newest| newest.through)
                 .unwrap_or_default(),
             history,
+            latest_since_ms: 0,
             forgotten: Forgotten::default(),
             next_seal_ms: 0,
             seed,
@@ -142,12 +149,8 @@ impl Dedup {
     ) {
         let (mode, horizon_ms) = (self.settings.dedup_mode, self.settings.horizon_ms());
         let keep_keys = mode == DedupMode::Exact && unsealed;
-        let recent_before = self.recent.len();
+        let recent_before = self.recent_count;
         let seed = self.seed;
-        let hashes = |key: Key| {
-            let series_hash = key.series.scatter(seed);
-            (series_hash, Recent::hash(series_hash, key))
-        };
         for (index, reading_key) in (0..).zip(&keys.all) {
             if (index as usize).is_multiple_of(4)
                 && let Some(next) = keys
@@ -155,63 +158,58 @@ impl Dedup {
                     .get(index as usize + AHEAD..)
                     .and_then(<[_]>::first_chunk::<4>)
             {
-                let ahead = next.map(|next| hashes(next.key));
-                self.devices.prefetch(ahead.map(|hash| hash.0));
-                ahead.iter().for_each(|hash| self.recent.prefetch(hash.1));
+                self.devices
+                    .prefetch(next.map(|next| next.key.series.scatter(seed)));
             }
-            let (series_hash, key_hash) = hashes(reading_key.key);
             let key = reading_key.key;
+            let series_hash = key.series.scatter(seed);
             self.devices.note_plausible_time(reading_key, series_hash);
             let (entry, _) = self
                 .devices
                 .entry(key.series, series_hash, || keys.name(reading_key));
-            let newer = reading_key.time > entry.newest;
+            let (time, newer) = (reading_key.time, reading_key.time > entry.newest());
             if mode == DedupMode::Newest && reading_key.timed {
                 if newer || now_ms > entry.heard_ms().saturating_add(horizon_ms) {
-                    entry.newest = reading_key.time;
+                    entry.set_newest(time, false, |key| self.recent.insert(key));
                     entry.hear(now_ms);
                 } else {
                     repeats.push(index);
                 }
                 continue;
             }
-            entry.newest = entry.newest.max(reading_key.time);
             entry.hear(now_ms);
-            if !keep_keys || !reading_key.timed {
-                continue;
-            }
-            let suspect_until = if newer {
-                self.forgotten.devices_until_ms
-            } else {
-                Some(u64::MAX)
-            };
-            self.history.note_reading(suspect_until.is_some());
-            if LIVE
-                && reading_key.is_distinguished
-                && let Some(until_ms) = suspect_until
-            {
-                let earlier = Key {
-                    stamp: reading_key.time,
-                    ..key
+            let mut stays_in_entry = false;
+            if keep_keys && reading_key.timed {
+                let suspect_until = if newer {
+                    self.forgotten.devices_until_ms
+                } else {
+                    Some(u64::MAX)
                 };
-                if self.recent.vacancy(earlier, hashes(earlier).1).is_none()
-                    || self.history.contains(earlier, until_ms)
-                {
+                self.history.note_reading(suspect_until.is_some());
+                let is_repeat = suspect_until.is_some_and(|until_ms| {
+                    let mut has_seen = |stamp| {
+                        let key = Key { stamp, ..key };
+                        entry.is_among_latest(stamp)
+                            || self.recent.contains(key)
+                            || (LIVE && self.history.contains(key, until_ms))
+                    };
+                    (LIVE && reading_key.is_distinguished && has_seen(time)) || has_seen(key.stamp)
+                });
+                if is_repeat {
                     repeats.push(index);
-                    continue;
+                } else {
+                    self.recent_count += 1;
+                    stays_in_entry = newer && key.stamp == time;
+                    if !stays_in_entry {
+                        self.recent.insert(key);
+                    }
                 }
             }
-            match self.recent.vacancy(key, key_hash) {
-                Some(_)
-                    if LIVE && suspect_until.is_some_and(|ms| self.history.contains(key, ms)) =>
-                {
-                    repeats.push(index)
-                }
-                Some(slot) => self.recent.insert(slot, key, key_hash),
-                None => repeats.push(index),
+            if newer {
+                entry.set_newest(time, stays_in_entry, |key| self.recent.insert(key));
             }
         }
-        if self.recent.len() > recent_before {
+        if self.recent_count > recent_before {
             let first_ms = if recent_before == 0 {
                 now_ms
             } else {
@@ -224,20 +222,37 @@ impl Dedup {
             warn!(
                 "more than dedup.max_devices = {max_devices} devices: forgetting the longest silent"
             );
+            self.devices
+                .hand_over_unsealed(|key| self.recent.insert(key));
             self.devices.shrink_to(max_devices - max_devices / 16);
             self.forgotten.devices_until_ms = self.forgotten.devices_until_ms.max(Some(now_ms));
         }
     }
 
     fn expire(&mut self, now_ms: u64) {
-        let expired = |last_ms: u64| now_ms > last_ms.saturating_add(self.settings.horizon_ms());
-        while self
-            .history
-            .retire_oldest_if(|_, last_ms| expired(last_ms))
-            .is_some()
-        {}
-        if self.recent.len() > 0 && expired(self.recent_span_ms.1) {
-            self.recent = Recent::new(self.seed);
+        let horizon_ms = self.settings.horizon_ms();
+        let expired = |last_ms: u64| now_ms > last_ms.saturating_add(horizon_ms);
+        while let Some(last_ms) = self.history.retire_oldest_if(|_, last_ms| expired(last_ms)) {
+            self.forget_latest(last_ms, now_ms);
+        }
+        if self.recent_count > 0 && expired(self.recent_span_ms.1) {
+            self.forget_recent(now_ms);
+        }
+    }
+
+    fn forget_recent(&mut self, now_ms: u64) {
+        self.devices.forget_keys();
+        (self.recent, self.recent_count) = (Recent::new(self.seed), 0);
+        self.latest_since_ms = now_ms;
+    }
+
+    /// The keys accepted by `until_ms` are gone, so the device table must not know them either.
+    fn forget_latest(&mut self, until_ms: u64, now_ms: u64) {
+        if until_ms >= self.latest_since_ms {
+            self.devices
+                .hand_over_unsealed(|key| self.recent.insert(key));
+            self.devices.forget_keys();
+            self.latest_since_ms = now_ms;
         }
     }
 
@@ -252,33 +267,35 @@ impl Dedup {
     pub fn wants_seal(&mut self, now_ms: u64) -> bool {
         self.expire(now_ms);
         let (max_keys, max_span_ms) = self.limits();
-        let due = self.recent.len() >= max_keys
+        let due = self.recent_count >= max_keys
             || now_ms.saturating_sub(self.recent_span_ms.0) > max_span_ms;
-        self.recent.len() > 0 && ((due && now_ms >= self.next_seal_ms) || self.is_overfull())
+        self.recent_count > 0 && ((due && now_ms >= self.next_seal_ms) || self.is_overfull())
     }
 
     fn is_overfull(&self) -> bool {
-        self.recent.len() >= 2 * MAX_RECENT_KEYS
+        self.recent_count >= 2 * MAX_RECENT_KEYS
     }
 
     /// Moves the recent keys to disk. All of them must be committed, in records before `through`.
     pub fn seal(&mut self, through: Location, now_ms: u64) -> Result<()> {
-        if self.recent.len() > 0 {
+        if self.recent_count > 0 {
             let (limits, span_ms) = (self.limits(), self.recent_span_ms);
             // Under steady load the memory is needed again at once.
-            let keep_memory = self.recent.len() >= limits.0 / 2;
-            if let Err(error) = self
-                .recent
-                .seal(|keys| self.history.seal(keys, span_ms, through, limits))
-            {
+            let keep_memory = self.recent_count >= limits.0 / 2;
+            let sealed = self.recent.seal(|keys| {
+                self.devices.hand_over_unsealed(|key| keys.push(key));
+                self.history.seal(keys, span_ms, through, limits)
+            });
+            if let Err(error) = sealed {
                 warn!("cannot save dedup history: {error}");
                 self.next_seal_ms = now_ms + SEAL_RETRY_MS;
                 if self.is_overfull() {
-                    self.recent = Recent::new(self.seed);
+                    self.forget_recent(now_ms);
                     self.forgotten.keys_until_ms = Some(span_ms.1);
                 }
                 return Err(error);
             }
+            self.recent_count = 0;
             if !keep_memory {
                 self.recent = Recent::new(self.seed);
             }
@@ -290,6 +307,7 @@ impl Dedup {
             .retire_oldest_if(|history, _| history.bytes() > max_bytes)
         {
             self.forgotten.keys_until_ms = Some(last_ms);
+            self.forget_latest(last_ms, now_ms);
             warn!(
                 "dedup.max_size is reached: dedup now reaches back {} s",
                 self.reach_ms(now_ms) / 1000
@@ -302,7 +320,7 @@ impl Dedup {
     /// Gives back the memory that a seal and look-ups have kept.
     pub fn shrink(&mut self) {
         self.history.shrink();
-        if self.recent.len() == 0 {
+        if self.recent_count == 0 {
             self.recent = Recent::new(self.seed);
         }
     }

@@ -1,16 +1,20 @@
-//! The keys since the last seal, in arrival order, with a hash index over them.
-
-use prefetch_index::prefetch_index;
+//! The unsealed keys for which the device table has no room, with hash chains through them.
+//!
+//! Most keys are known to be new, so adding one searches nothing, and touches only a table that fits a processor's cache.
 
 use crate::intake::key::{Key, mix};
 
-/// A slot holds a key's number plus one in its low bits, and some of its hash above them.
-const NUMBER_MASK: u32 = (1 << 22) - 1;
-const MIN_SLOTS: usize = 256;
+/// A link holds a key's number plus one in its low bits. Above them, each key of the rest of its chain sets one mark.
+const NUMBER_BITS: u32 = 22;
+const NUMBER_MASK: u32 = (1 << NUMBER_BITS) - 1;
+const MIN_CHAINS: usize = 256;
+const MAX_KEYS_A_CHAIN: usize = 4;
 
 pub(super) struct Recent {
     keys: Vec<Key>,
-    slots: Vec<u32>,
+    /// The link to each chain's newest key, and from each key to the one before it.
+    chains: Vec<u32>,
+    links: Vec<u32>,
     seed: u64,
 }
 
@@ -18,87 +22,70 @@ impl Recent {
     pub fn new(seed: u64) -> Recent {
         Recent {
             keys: Vec::new(),
-            slots: vec![0; MIN_SLOTS],
+            chains: vec![0; MIN_CHAINS],
+            links: Vec::new(),
             seed,
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.keys.len()
+    /// The key's chain, and its mark.
+    #[inline]
+    fn locate(&self, key: Key) -> (usize, u32) {
+        let hash = mix(key.series.scatter(self.seed) ^ key.stamp as u64);
+        let mark = ((hash >> 32) * u64::from(u32::BITS - NUMBER_BITS)) >> 32;
+        (
+            hash as usize & (self.chains.len() - 1),
+            1 << NUMBER_BITS << mark,
+        )
     }
 
-    /// `series_hash` is the key's series scattered by this set's seed.
-    #[inline]
-    pub fn hash(series_hash: u64, key: Key) -> u64 {
-        mix(series_hash ^ key.stamp as u64)
-    }
-
-    #[inline]
-    pub fn prefetch(&self, hash: u64) {
-        let home = hash as usize & (self.slots.len() - 1);
-        [home, home + 4]
-            .into_iter()
-            .for_each(|slot| prefetch_index(&self.slots, slot));
-    }
-
-    /// The free slot for a key, or `None` if the key is there.
-    #[inline]
-    pub fn vacancy(&self, key: Key, hash: u64) -> Option<usize> {
-        let mask = self.slots.len() - 1;
-        let mut slot = hash as usize & mask;
-        loop {
-            match self.slots[slot] {
-                0 => return Some(slot),
-                found if found & !NUMBER_MASK == check_bits(hash) && self.key_of(found) == key => {
-                    return None;
-                }
-                _ => slot = (slot + 1) & mask,
+    pub fn contains(&self, key: Key) -> bool {
+        let (chain, mark) = self.locate(key);
+        let mut link = self.chains[chain];
+        while link & mark != 0 {
+            let index = (link & NUMBER_MASK) as usize - 1;
+            if self.keys[index] == key {
+                return true;
             }
+            link = self.links[index];
         }
-    }
-
-    fn key_of(&self, slot: u32) -> Key {
-        self.keys[(slot & NUMBER_MASK) as usize - 1]
+        false
     }
 
     #[inline]
-    pub fn insert(&mut self, vacancy: usize, key: Key, hash: u64) {
+    pub fn insert(&mut self, key: Key) {
+        self.link(key);
         self.keys.push(key);
-        self.slots[vacancy] = check_bits(hash) | self.keys.len() as u32;
-        if self.keys.len() * 8 > self.slots.len() * 7 {
-            self.reindex(self.slots.len() * 4);
+        if self.keys.len() > self.chains.len() * MAX_KEYS_A_CHAIN {
+            self.relink(self.chains.len() * 4);
         }
     }
 
-    fn reindex(&mut self, slots: usize) {
-        self.slots = Vec::new();
-        self.slots = vec![0; slots];
-        for (number, &key) in (1..).zip(&self.keys) {
-            let hash = Recent::hash(key.series.scatter(self.seed), key);
-            if let Some(slot) = self.vacancy(key, hash) {
-                self.slots[slot] = check_bits(hash) | number;
-            }
-        }
+    /// `key` is the first that has no link yet.
+    #[inline]
+    fn link(&mut self, key: Key) {
+        let (chain, mark) = self.locate(key);
+        let rest = self.chains[chain];
+        self.links.push(rest);
+        self.chains[chain] = rest & !NUMBER_MASK | mark | self.links.len() as u32;
     }
 
-    /// Lends the keys out to be sorted and added to. They are forgotten if `seal` succeeds.
+    #[inline(never)]
+    fn relink(&mut self, chains: usize) {
+        self.links.clear();
+        self.chains.clear();
+        self.chains.resize(chains, 0);
+        (0..self.keys.len()).for_each(|index| self.link(self.keys[index]));
+    }
+
+    /// Lends the keys out to be added to and sorted. They are forgotten if `seal` succeeds.
     pub fn seal<T, E>(&mut self, seal: impl FnOnce(&mut Vec<Key>) -> Result<T, E>) -> Result<T, E> {
         let outcome = seal(&mut self.keys);
         if outcome.is_ok() {
             self.keys.clear();
-            self.slots.fill(0);
-        } else {
-            self.reindex(
-                self.slots
-                    .len()
-                    .max((self.keys.len() * 2).next_power_of_two()),
-            );
         }
+        let needed = (self.keys.len() / MAX_KEYS_A_CHAIN).next_power_of_two();
+        self.relink(self.chains.len().max(needed));
         outcome
     }
-}
-
-#[inline]
-fn check_bits(hash: u64) -> u32 {
-    (hash >> 32) as u32 & !NUMBER_MASK
 }

@@ -20,11 +20,29 @@ pub struct DeadLetterId(pub(crate) [u8; 8]);
 /// In place of a run's number, for a span that lies in [`Chunk::rows`].
 pub(super) const ROWS: u32 = u32::MAX;
 
-/// A frame or row with readings.
+/// A frame or row with readings, or several frames of one size with a reading each.
+#[derive(Clone)]
 pub(crate) struct Span {
     pub run: u32,
     pub bytes: Range<u32>,
     pub readings: u32,
+    pub frames: u32,
+}
+
+impl Span {
+    /// Takes up to `frames` off its front.
+    #[inline]
+    pub fn split_off_first(&mut self, frames: u32) -> Option<Span> {
+        let mut first = Some(self.clone()).filter(|all| all.frames > 0)?;
+        if frames < self.frames {
+            first.bytes.end = first.bytes.start + self.bytes.len() as u32 / self.frames * frames;
+            (first.frames, first.readings) = (frames, frames);
+        }
+        self.bytes.start = first.bytes.end;
+        self.frames -= first.frames;
+        self.readings -= first.readings;
+        Some(first)
+    }
 }
 
 /// Frames that followed one another, and where they began in their stream.
@@ -149,6 +167,7 @@ impl Chunk {
                 run: ROWS,
                 bytes: place,
                 readings: 1,
+                frames: 1,
             });
             bytes.extend_from_slice(&row);
         }
@@ -208,6 +227,11 @@ impl Chunk {
 
     pub fn readings(&self) -> u64 {
         self.keys.all.len() as u64
+    }
+
+    /// Those with readings, or its rows.
+    pub(crate) fn frames(&self) -> u64 {
+        self.spans.iter().map(|span| u64::from(span.frames)).sum()
     }
 
     /// Frames of no declared message, logins and heartbeats.
@@ -314,7 +338,9 @@ impl Chunk {
 
     fn decoded_ranges(&self, mut kept: Vec<Range<u64>>, undecided: &[u32]) -> Vec<Range<u64>> {
         let mut first = 0;
-        for (index, span) in self.spans.iter().enumerate() {
+        let frames = (self.spans.iter().cloned())
+            .flat_map(|mut span| std::iter::from_fn(move || span.split_off_first(1)));
+        for (index, span) in frames.enumerate() {
             let readings = first..first + span.readings;
             first = readings.end;
             let next = undecided.partition_point(|index| *index < readings.start);

@@ -132,6 +132,28 @@ impl ReadingKeys {
         Ok(())
     }
 
+    /// Adds numeric ids and times of the same message as `like`, and says how many there were.
+    #[inline(always)]
+    pub fn add_plain(&mut self, like: &Reading, keys: impl Iterator<Item = (u64, i64)>) -> usize {
+        let (before, (tag, _)) = (self.all.len(), numeric(like, 0));
+        for (id, time) in keys {
+            let ahead = time > self.latest_plausible_ns;
+            self.use_arrival |= ahead;
+            self.all.push(ReadingKey {
+                key: Key {
+                    series: Series { tag, id },
+                    stamp: time,
+                },
+                name: 0,
+                time,
+                timed: true,
+                ahead,
+                is_distinguished: false,
+            });
+        }
+        self.all.len() - before
+    }
+
     #[inline(never)]
     fn spelled(&mut self, reading: &Reading, device: Option<Device>, naming: Naming) -> (u32, u64) {
         if let (Some(Device::Number(id)), "") = (&device, naming.prefix) {

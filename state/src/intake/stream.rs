@@ -2,11 +2,12 @@
 
 use bytes::Bytes;
 use edge_codec::{
-    Arrival, Conversation, Cuts, Definition, Fault, Naming, Outcome, Output, Piece, Reading,
+    Arrival, Conversation, Cuts, Definition, Fault, Frame, Naming, Outcome, Output, Piece, Reading,
     Received, Rejected,
 };
 
 use crate::intake::chunk::{Chunk, Content, ROWS, Rejection, Run, Span};
+use crate::intake::key::ReadingKey;
 use crate::intake::origin::Origin;
 
 /// A chunk is closed at this weight. It also bounds a record, and so what one damaged byte costs.
@@ -108,12 +109,12 @@ impl Intake {
     /// Adds frames until the chunk is full or the login changes, and returns their size.
     fn fill(&mut self, chunk: &mut Chunk, run: &Bytes) -> usize {
         let source = &*self.origin.source;
+        let has_plain_keys = source.device_prefix.is_empty() && source.dedup_also.is_empty();
         let mut used = 0;
-        for bytes in source.format.frames(run) {
+        while let Some(bytes) = source.format.frames(&run[used..]).next() {
             let place = used..used + bytes.len();
             if used == 0 {
                 let expected = (run.len().min(CHUNK_FRAME_BYTES) / bytes.len()).min(2048) + 1;
-                chunk.spans.reserve(expected);
                 chunk.keys.all.reserve(expected);
             }
             used = place.end;
@@ -134,14 +135,18 @@ impl Intake {
             let offset = self.offset + place.start as u64;
             match received {
                 Ok(Received::Readings(frame)) if frame.reading_count() > 0 => {
-                    let (run, readings) = (chunk.runs.len() as u32, frame.reading_count() as u32);
+                    let (rest, readings) = (&run[used..], frame.reading_count() as u32);
                     chunk.spans.push(Span {
-                        run,
+                        run: chunk.runs.len() as u32,
                         bytes: place.start as u32..place.end as u32,
                         readings,
+                        frames: 1,
                     });
                     chunk.frame_bytes += bytes.len();
                     frame.write_reply(&mut chunk.replies);
+                    if has_plain_keys && frame.alike_keys(rest).next().is_some() {
+                        used += add_alike(chunk, frame, rest);
+                    }
                 }
                 Ok(Received::Readings(frame) | Received::Control(frame)) => {
                     chunk.ignored += 1;
@@ -276,30 +281,50 @@ fn is_full(chunk: &Chunk) -> bool {
     chunk.frame_bytes >= CHUNK_FRAME_BYTES || chunk.weight() >= CHUNK_WEIGHT
 }
 
+/// Adds to the last span, which holds `frame`, those at the start of `run` that are like it. Returns their size.
+#[inline(never)]
+fn add_alike(chunk: &mut Chunk, frame: Frame, run: &[u8]) -> usize {
+    let size = frame.bytes().len();
+    let room_bytes = CHUNK_FRAME_BYTES.saturating_sub(chunk.frame_bytes);
+    let room_weight = CHUNK_WEIGHT.saturating_sub(chunk.weight());
+    let room = (room_bytes / size).min(room_weight / (size + size_of::<ReadingKey>()));
+    let keys = frame.alike_keys(&run[..run.len().min(room * size)]);
+    let frames = chunk.keys.add_plain(&frame.reading(0), keys) as u32;
+    let used = frames as usize * size;
+    if let Some(span) = chunk.spans.last_mut() {
+        span.bytes.end += used as u32;
+        (span.frames, span.readings) = (span.frames + frames, span.readings + frames);
+    }
+    chunk.run_bytes += used;
+    chunk.frame_bytes += used;
+    used
+}
+
+/// Adds the keys of all readings, or of none.
 #[inline]
 fn add_keys<'a>(
     chunk: &mut Chunk,
     origin: &Origin,
     mut readings: impl Iterator<Item = Reading<'a>>,
 ) -> Result<(), Fault> {
-    let fallback = chunk.login.as_deref().unwrap_or(&origin.device);
+    let before = chunk.keys.all.len();
+    let added = readings.try_for_each(|reading| add_key(chunk, origin, &reading));
+    added.inspect_err(|_| chunk.keys.all.truncate(before))
+}
+
+#[inline(always)]
+fn add_key(chunk: &mut Chunk, origin: &Origin, reading: &Reading) -> Result<(), Fault> {
     let naming = Naming {
         prefix: &origin.source.device_prefix,
-        fallback,
+        fallback: chunk.login.as_deref().unwrap_or(&origin.device),
     };
-    let before = chunk.keys.all.len();
-    let added = readings.try_for_each(|reading| {
-        let name_bytes = chunk.keys.name_bytes();
-        chunk
-            .keys
-            .add(&reading, naming, &origin.source.dedup_also)?;
-        if chunk.keys.name_bytes() - name_bytes > MAX_ID_BYTES {
-            Err(Fault::Device)
-        } else {
-            Ok(())
-        }
-    });
-    added.inspect_err(|_| chunk.keys.all.truncate(before))
+    let name_bytes = chunk.keys.name_bytes();
+    chunk.keys.add(reading, naming, &origin.source.dedup_also)?;
+    if chunk.keys.name_bytes() - name_bytes > MAX_ID_BYTES {
+        chunk.keys.all.pop();
+        return Err(Fault::Device);
+    }
+    Ok(())
 }
 
 /// Adds all of a frame's rows, or none.
@@ -312,7 +337,7 @@ fn add_rows(
     let (before, mut rest) = ((chunk.keys.all.len(), chunk.spans.len()), rows);
     let mut start = chunk.rows.len() as u32;
     while let Some(row) = definition.first_unit(rest) {
-        if let Err(fault) = add_keys(chunk, origin, std::iter::once(row.reading(0))) {
+        if let Err(fault) = add_key(chunk, origin, &row.reading(0)) {
             chunk.keys.all.truncate(before.0);
             chunk.spans.truncate(before.1);
             return Err(fault);
@@ -322,6 +347,7 @@ fn add_rows(
             run: ROWS,
             bytes: start..end,
             readings: 1,
+            frames: 1,
         });
         (start, rest) = (end, &rest[row.bytes().len()..]);
     }

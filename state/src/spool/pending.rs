@@ -228,29 +228,37 @@ fn append_new_frames(addition: &Addition, head: &mut Head, body: &mut Vec<u8>) {
     let mut stretch = (0, 0..0);
     let mut copy =
         |(run, bytes): (u32, Range<u32>)| body.extend_from_slice(chunk.run_bytes(run, bytes));
-    for span in &chunk.spans {
-        let end = first + span.readings;
-        let in_frame = repeats.iter().take_while(|&&index| index < end).count();
-        if in_frame < span.readings as usize {
-            head.repeats.extend(
-                repeats[..in_frame]
-                    .iter()
-                    .map(|index| stored + index - first),
-            );
-            while let Some((index, verdict)) = verdicts.next_if(|(index, _)| *index < end) {
-                note_verdict(head, stored + index - first, *verdict, addition.rule_names);
+    for mut rest in chunk.spans.iter().cloned() {
+        // The frames before the next repeat go together.
+        while let Some(span) = rest.split_off_first(
+            repeats
+                .first()
+                .map_or(u32::MAX, |index| index - first)
+                .max(1),
+        ) {
+            let end = first + span.readings;
+            let in_frame = repeats.iter().take_while(|&&index| index < end).count();
+            if in_frame < span.readings as usize {
+                head.repeats.extend(
+                    repeats[..in_frame]
+                        .iter()
+                        .map(|index| stored + index - first),
+                );
+                while let Some((index, verdict)) = verdicts.next_if(|(index, _)| *index < end) {
+                    note_verdict(head, stored + index - first, *verdict, addition.rule_names);
+                }
+                stored += span.readings;
+                if (stretch.0, stretch.1.end) == (span.run, span.bytes.start) {
+                    stretch.1.end = span.bytes.end;
+                } else {
+                    copy(std::mem::replace(
+                        &mut stretch,
+                        (span.run, span.bytes.clone()),
+                    ));
+                }
             }
-            stored += span.readings;
-            if (stretch.0, stretch.1.end) == (span.run, span.bytes.start) {
-                stretch.1.end = span.bytes.end;
-            } else {
-                copy(std::mem::replace(
-                    &mut stretch,
-                    (span.run, span.bytes.clone()),
-                ));
-            }
+            (repeats, first) = (&repeats[in_frame..], end);
         }
-        (repeats, first) = (&repeats[in_frame..], end);
     }
     copy(stretch);
 }

@@ -170,7 +170,8 @@ impl OpenEntry {
         take: &mut impl FnMut(&StoredReading) -> bool,
     ) -> bool {
         let head = &self.head;
-        while let Some(frame) = self.definition.first_unit(&payload[self.body.clone()]) {
+        let mut unit = self.definition.first_unit(&payload[self.body.clone()]);
+        while let Some(frame) = &mut unit {
             while self.sample < frame.reading_count() {
                 let number = self.index - self.repeats_passed as u32;
                 // Its turn in the lane and, for an alert, its rule.
@@ -232,6 +233,10 @@ impl OpenEntry {
             }
             self.body.start += frame.bytes().len();
             self.sample = 0;
+            let rest = &payload[self.body.clone()];
+            if !frame.move_to_alike(rest) {
+                unit = self.definition.first_unit(rest);
+            }
         }
         false
     }

@@ -84,8 +84,7 @@ impl Store {
     /// Makes room in the spool and among the recent keys, or says why it cannot.
     fn prepare_for(&mut self, chunk: &Chunk) -> Result<Option<Admission>> {
         // Up to three bytes list each repeated sample of a frame that is kept.
-        let frame_bytes =
-            (chunk.frame_bytes + 3 * (chunk.keys.all.len() - chunk.spans.len())) as u64;
+        let frame_bytes = chunk.frame_bytes as u64 + 3 * (chunk.readings() - chunk.frames());
         let rules = self
             .processor
             .as_ref()
