@@ -223,7 +223,7 @@ impl Devices {
             let shard = &self.shards[hash as usize % SHARDS];
             (&shard.slots[..], shard.home(hash))
         });
-        for past in [0, 2] {
+        for past in [0, 2, 4] {
             homes
                 .iter()
                 .for_each(|(slots, home)| prefetch_index(slots, home + past));
