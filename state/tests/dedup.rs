@@ -172,11 +172,40 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(step, 50..250)
 }
 
+/// Devices that mostly go forward in time, as real ones do, and repeat or fill in what lies a few readings back.
+fn orderly_steps() -> impl Strategy<Value = Vec<Step>> {
+    const MS: i64 = 1_000_000;
+    let gap = prop_oneof![
+        12 => (1..4i64).prop_map(|ms| ms * MS),
+        // Around the longest gap that the device table holds, and one that is no whole millisecond.
+        2 => prop::sample::select(vec![((1 << 20) - 1) * MS, (1 << 20) * MS, MS + 1]),
+    ];
+    let choices = prop::collection::vec((0..4u64, gap, 0..12usize), 250);
+    (steps(), choices).prop_map(|(mut steps, choices)| {
+        let mut times = [const { Vec::new() }; 4];
+        for (step, (device, gap, back)) in steps.iter_mut().zip(choices) {
+            let times: &mut Vec<i64> = &mut times[device as usize];
+            let Step::Offer((_, _, value)) = *step else {
+                continue;
+            };
+            let time = match times.iter().nth_back(back).filter(|_| back < 6) {
+                Some(earlier) => earlier - i64::from(value) * MS,
+                None => {
+                    times.push(times.last().unwrap_or(&-MS) + gap);
+                    times[times.len() - 1]
+                }
+            };
+            *step = Step::Offer((device, time, 0));
+        }
+        steps
+    })
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 120, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn dedup_agrees_with_a_plain_map(steps in steps(), by_content: bool, text_ids: bool, max_devices in prop::sample::select(vec![2, 100])) {
+    fn dedup_agrees_with_a_plain_map(steps in prop_oneof![steps(), orderly_steps()], by_content in prop::bool::weighted(0.3), text_ids: bool, max_devices in prop::sample::select(vec![2, 100])) {
         let also = if by_content { vec![DedupAlso::Content] } else { Vec::new() };
         let mut rig = Rig::new(if text_ids { "site-" } else { "" }, also, |settings| settings.max_devices = max_devices);
         let mut accepted_at: HashMap<Key, Duration> = HashMap::new();
@@ -299,6 +328,35 @@ fn at_its_size_limit_the_history_shortens_its_horizon_and_says_so() {
         "{stats:?}"
     );
     assert_eq!((rig.offer(&round(27)), rig.offer(&round(0))), (0, 1100));
+}
+
+#[test]
+fn the_last_keys_of_a_device_are_known_without_the_history_until_they_expire() {
+    let mut rig = Rig::new("", Vec::new(), |_| {});
+    let keys = Vec::from_iter((0..6).map(|second| (1, second * 1_000_000_000, 0)));
+    assert_eq!(rig.offer(&keys), 6);
+    rig.checkpoint();
+    std::fs::write(rig.history_files().remove(0), []).unwrap();
+    assert_eq!((rig.offer(&keys[2..]), rig.offer(&keys[..2])), (0, 2));
+    rig.wait(HORIZON + GRACE);
+    assert_eq!(rig.offer(&keys), 6);
+}
+
+#[test]
+fn keys_that_only_the_device_table_had_are_sealed_after_a_change_of_mode() {
+    for mode in [DedupMode::Newest, DedupMode::Off] {
+        let mut rig = Rig::new("", Vec::new(), |_| {});
+        let keys = Vec::from_iter((0..4).map(|second| (1, second * 1_000_000_000, 0)));
+        assert_eq!(rig.offer(&keys[..3]), 3);
+        let (exact, mut other) = (rig.settings.clone(), rig.settings.clone());
+        other.dedup_mode = mode;
+        rig.store().configure(other).unwrap();
+        assert_eq!(rig.offer(&keys[3..]), 1);
+        rig.store().configure(exact).unwrap();
+        rig.checkpoint();
+        rig.restart();
+        assert_eq!(rig.offer(&keys[..3]), 0);
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ const SHARDS: usize = 128;
 const TICK_MS: u64 = 250;
 const ENTRIES_A_PART: usize = 1024;
 
-/// Two fill a cache line.
+/// Aligned, so that none lies across two cache lines.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
 pub(super) struct Entry {

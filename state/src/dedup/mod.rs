@@ -1,7 +1,7 @@
 //! Exact dedup in two tiers.
 //!
-//! Every key is checked against the recent ones in memory. The sealed history on disk is consulted
-//! only for a reading that is not its device's newest, or where the device table has forgotten something.
+//! A reading that is newer than all of its device is new, unless the device table has forgotten something. Any other is
+//! looked for in memory, among its device's last keys and the other recent ones, and then in the sealed history on disk.
 
 mod block;
 mod cache;
@@ -26,9 +26,9 @@ use crate::format::summary::Forgotten;
 use crate::intake::key::{Key, ReadingKeys};
 use crate::settings::{DedupMode, Settings};
 
-/// With their index these take 20 MiB.
+/// A seal sorts these in 15 MiB. Those that the device table has no room for take 4 MiB more.
 const MAX_RECENT_KEYS: usize = 768 << 10;
-/// The tables are far larger than a processor's cache, so their slots are fetched this many readings ahead.
+/// The device table is far larger than a processor's cache, so its slots are fetched this many readings ahead.
 const AHEAD: usize = 12;
 const SEAL_RETRY_MS: u64 = 10_000;
 
