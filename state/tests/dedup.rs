@@ -318,6 +318,7 @@ fn at_its_size_limit_the_history_shortens_its_horizon_and_says_so() {
     let round = |round: i64| {
         Vec::from_iter((0..1100).map(|n: u64| (n.wrapping_mul(0x9E37_79B9_7F4A_7C15), round, 0)))
     };
+    assert_eq!(rig.offer(&[(1, 0, 0)]), 1);
     for number in 0..30 {
         rig.wait(Duration::from_secs(1));
         assert_eq!(rig.offer(&round(number)), 1100);
@@ -328,6 +329,11 @@ fn at_its_size_limit_the_history_shortens_its_horizon_and_says_so() {
         "{stats:?}"
     );
     assert_eq!((rig.offer(&round(27)), rig.offer(&round(0))), (0, 1100));
+    assert_eq!(
+        rig.offer(&[(1, 0, 0)]),
+        1,
+        "the last key of a silent device"
+    );
 }
 
 #[test]
@@ -340,6 +346,25 @@ fn the_last_keys_of_a_device_are_known_without_the_history_until_they_expire() {
     assert_eq!((rig.offer(&keys[2..]), rig.offer(&keys[..2])), (0, 2));
     rig.wait(HORIZON + GRACE);
     assert_eq!(rig.offer(&keys), 6);
+    // This one expires without ever being sealed.
+    let newest = [(1, 6_000_000_000, 0)];
+    assert_eq!(rig.offer(&newest), 1);
+    rig.wait(HORIZON + GRACE);
+    assert_eq!(rig.offer(&newest), 1);
+}
+
+#[test]
+fn keys_are_known_while_the_devices_outgrow_what_a_seal_holds() {
+    // A seal then takes 16,384 keys, so the entries stop keeping them at 65,536 devices.
+    let mut rig = Rig::new("", Vec::new(), |settings| {
+        settings.dedup_max_bytes = 1 << 20
+    });
+    let round = |time: i64| Vec::from_iter((0..80_000).map(|device| (device, time, 0)));
+    let keys = [round(0), round(1_000_000)].concat();
+    assert_eq!((rig.offer(&keys), rig.offer(&keys)), (160_000, 0));
+    rig.checkpoint();
+    rig.restart();
+    assert_eq!(rig.offer(&keys), 0);
 }
 
 #[test]

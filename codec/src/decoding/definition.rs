@@ -96,6 +96,7 @@ impl<'a> Unit<'a> {
     }
 
     /// Becomes the unit that `run` begins with, if a glance shows that to be a frame of the same size and message.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn move_to_alike(&mut self, run: &'a [u8]) -> bool {
         if let Content::Frame(frame) = &mut self.content

@@ -15,7 +15,6 @@ use crate::language::candidate::{Candidate, Place};
 use crate::language::declarations::Declarations;
 use crate::language::framing::Framing;
 use crate::language::message::{FormatContext, Message, Role, parse_name};
-use crate::language::value::Value;
 use crate::language::view::{ByteOrder, View};
 use crate::script::Script;
 use crate::values::schema::Schema;
@@ -337,9 +336,11 @@ fn deciding_bits(framing: &Framing, messages: &[Message]) -> Option<u64> {
     let conditions = messages.iter().flat_map(|message| &message.conditions);
     let values = conditions.map(|it| &it.value).chain(&length.values);
     let mut bytes = [0; 8];
-    for (at, size) in values.flat_map(Value::places) {
-        let start = usize::try_from(at).ok()?;
-        bytes.get_mut(start..start + size)?.fill(0xFF);
+    for value in values {
+        // A sign flag may have one of its own, anywhere.
+        let has_no_flag = value.places().count() == 1;
+        let start = usize::try_from(value.at).ok().filter(|_| has_no_flag)?;
+        bytes.get_mut(start..start + value.size)?.fill(0xFF);
     }
     framing.is_simple.then_some(u64::from_le_bytes(bytes))
 }

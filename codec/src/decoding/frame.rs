@@ -69,6 +69,7 @@ impl<'a> Frame<'a> {
 
     /// The ids and times of the frames that `run` begins with, as long as they are like this one and nothing but a
     /// numeric id and a time tells their readings apart.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn alike_keys(self, mut run: &'a [u8]) -> impl Iterator<Item = (u64, i64)> {
         let plain_key = self.message.plain_key;
@@ -76,8 +77,9 @@ impl<'a> Frame<'a> {
             #[inline(always)]
             move || {
                 let next = self.alike_in(run)?;
+                let key = plain_key?.read(next.view)?;
                 run = &run[next.bytes().len()..];
-                plain_key?.read(next.view)
+                Some(key)
             },
         )
     }

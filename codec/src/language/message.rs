@@ -46,7 +46,7 @@ pub(crate) struct Message {
     pub reply: Option<Reply>,
     /// In a format with a login, it is rejected before one.
     pub needs_login: bool,
-    /// The bits of a frame's first eight bytes, if these alone show that it has this message and fits it.
+    /// A mask for a frame's first eight bytes. Two frames that agree under it both have this message, and both fit it.
     pub deciding_bits: Option<u64>,
     pub plain_key: Option<PlainKey>,
 }

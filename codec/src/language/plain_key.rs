@@ -1,21 +1,21 @@
 //! The fast path to a frame's id and time, where each is one integer at a fixed place.
 
 use crate::language::layout::Layout;
-use crate::language::time::Counter;
+use crate::language::time::PlainTime;
 use crate::language::view::View;
 use crate::language::word::Word;
 
 #[derive(Clone, Copy)]
 pub(crate) struct PlainKey {
     device: Word,
-    time: Counter,
+    time: PlainTime,
 }
 
 impl PlainKey {
     pub fn of(layout: &Layout) -> Option<PlainKey> {
         Some(PlainKey {
             device: layout.device.as_ref()?.word?,
-            time: layout.time.as_ref()?.as_counter()?,
+            time: layout.time.as_ref()?.as_plain()?,
         })
     }
 

@@ -348,18 +348,18 @@ impl<V> Time<V> {
 
 /// A time that is one integer of whole steps.
 #[derive(Clone, Copy)]
-pub(crate) struct Counter {
+pub(crate) struct PlainTime {
     steps: Word,
     step_ns: i64,
     base_ns: i64,
 }
 
 impl Time<Value> {
-    pub fn as_counter(&self) -> Option<Counter> {
+    pub fn as_plain(&self) -> Option<PlainTime> {
         let (None, [part @ Part { divisor: 1, .. }]) = (&self.start, &self.parts[..]) else {
             return None;
         };
-        Some(Counter {
+        Some(PlainTime {
             steps: part.value.word?,
             step_ns: part.ns,
             base_ns: self.base_ns.try_into().ok()?,
@@ -367,7 +367,7 @@ impl Time<Value> {
     }
 }
 
-impl Counter {
+impl PlainTime {
     /// What [`Time::read`] gives, or `None`.
     #[inline(always)]
     pub fn read(&self, view: View) -> Option<i64> {

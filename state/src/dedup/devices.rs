@@ -33,15 +33,15 @@ impl Entry {
         self.newest
     }
 
-    /// `is_key` if the entry is to keep a new key of that time. The unsealed keys that it then loses go to `spill`.
+    /// Unsealed keys for which it then has no room go to `spill`.
     #[inline]
-    pub fn set_newest(&mut self, time: i64, is_key: bool, spill: impl FnMut(Key)) {
-        let latest = if is_key {
+    pub fn set_newest(&mut self, time: i64, keep_as_key: bool, spill: impl FnMut(Key)) {
+        let latest = if keep_as_key {
             self.latest.followed_by(time.abs_diff(self.newest))
         } else {
             Latest::default()
         };
-        let kept = latest.unsealed() - u64::from(is_key);
+        let kept = latest.unsealed() - u64::from(keep_as_key);
         self.unsealed_keys_from(kept).for_each(spill);
         (self.newest, self.latest) = (time, latest);
     }

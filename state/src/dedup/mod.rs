@@ -30,6 +30,8 @@ use crate::settings::{DedupMode, Settings};
 const MAX_RECENT_KEYS: usize = 768 << 10;
 /// The device table is far larger than a processor's cache, so its slots are fetched this many readings ahead.
 const AHEAD: usize = 12;
+/// A seal has to search the whole device table for its keys, which pays only if it has few entries for each of them.
+const MAX_ENTRIES_A_SEALED_KEY: usize = 4;
 const SEAL_RETRY_MS: u64 = 10_000;
 
 pub(crate) struct Dedup {
@@ -41,8 +43,8 @@ pub(crate) struct Dedup {
     /// When the first and last of the recent keys were accepted.
     recent_span_ms: (u64, u64),
     history: History,
-    /// The keys that the device table knows were all accepted at or after this.
-    latest_since_ms: u64,
+    /// If the device table may hold keys, all were accepted at or after this.
+    latest_since_ms: Option<u64>,
     forgotten: Forgotten,
     sealed_through: Location,
     next_seal_ms: u64,
@@ -68,7 +70,7 @@ impl Dedup {
                 .map(|newest| newest.through)
                 .unwrap_or_default(),
             history,
-            latest_since_ms: 0,
+            latest_since_ms: None,
             forgotten: Forgotten::default(),
             next_seal_ms: 0,
             seed,
@@ -149,6 +151,7 @@ impl Dedup {
     ) {
         let (mode, horizon_ms) = (self.settings.dedup_mode, self.settings.horizon_ms());
         let keep_keys = mode == DedupMode::Exact && unsealed;
+        let uses_entries = self.devices.count() <= self.limits().0 * MAX_ENTRIES_A_SEALED_KEY;
         let recent_before = self.recent_count;
         let seed = self.seed;
         for (index, reading_key) in (0..).zip(&keys.all) {
@@ -189,7 +192,8 @@ impl Dedup {
                 let is_repeat = suspect_until.is_some_and(|until_ms| {
                     let mut has_seen = |stamp| {
                         let key = Key { stamp, ..key };
-                        entry.is_among_latest(stamp)
+                        // What a start finds in the spool was accepted, even if a sealed copy is still known.
+                        (LIVE && entry.is_among_latest(stamp))
                             || self.recent.contains(key)
                             || (LIVE && self.history.contains(key, until_ms))
                     };
@@ -199,7 +203,7 @@ impl Dedup {
                     repeats.push(index);
                 } else {
                     self.recent_count += 1;
-                    stays_in_entry = newer && key.stamp == time;
+                    stays_in_entry = uses_entries && newer && key.stamp == time;
                     if !stays_in_entry {
                         self.recent.insert(key);
                     }
@@ -216,14 +220,14 @@ impl Dedup {
                 self.recent_span_ms.0
             };
             self.recent_span_ms = (first_ms, now_ms);
+            self.latest_since_ms = self.latest_since_ms.or(uses_entries.then_some(now_ms));
         }
         let max_devices = self.settings.max_devices;
         if self.devices.count() > max_devices {
             warn!(
                 "more than dedup.max_devices = {max_devices} devices: forgetting the longest silent"
             );
-            self.devices
-                .hand_over_unsealed(|key| self.recent.insert(key));
+            self.gather_recent();
             self.devices.shrink_to(max_devices - max_devices / 16);
             self.forgotten.devices_until_ms = self.forgotten.devices_until_ms.max(Some(now_ms));
         }
@@ -233,26 +237,31 @@ impl Dedup {
         let horizon_ms = self.settings.horizon_ms();
         let expired = |last_ms: u64| now_ms > last_ms.saturating_add(horizon_ms);
         while let Some(last_ms) = self.history.retire_oldest_if(|_, last_ms| expired(last_ms)) {
-            self.forget_latest(last_ms, now_ms);
+            self.forget_latest(last_ms);
         }
         if self.recent_count > 0 && expired(self.recent_span_ms.1) {
-            self.forget_recent(now_ms);
+            self.forget_recent();
         }
     }
 
-    fn forget_recent(&mut self, now_ms: u64) {
-        self.devices.forget_keys();
+    /// Moves the recent keys that only the device table has to the others.
+    fn gather_recent(&mut self) {
+        if self.recent.len() < self.recent_count {
+            self.devices
+                .hand_over_unsealed(|key| self.recent.insert(key));
+        }
+    }
+
+    fn forget_recent(&mut self) {
         (self.recent, self.recent_count) = (Recent::new(self.seed), 0);
-        self.latest_since_ms = now_ms;
+        self.forget_latest(u64::MAX);
     }
 
     /// The keys accepted by `until_ms` are gone, so the device table must not know them either.
-    fn forget_latest(&mut self, until_ms: u64, now_ms: u64) {
-        if until_ms >= self.latest_since_ms {
-            self.devices
-                .hand_over_unsealed(|key| self.recent.insert(key));
+    fn forget_latest(&mut self, until_ms: u64) {
+        if self.latest_since_ms.take_if(|ms| *ms <= until_ms).is_some() {
+            self.gather_recent();
             self.devices.forget_keys();
-            self.latest_since_ms = now_ms;
         }
     }
 
@@ -283,19 +292,21 @@ impl Dedup {
             // Under steady load the memory is needed again at once.
             let keep_memory = self.recent_count >= limits.0 / 2;
             let sealed = self.recent.seal(|keys| {
-                self.devices.hand_over_unsealed(|key| keys.push(key));
+                if keys.len() < self.recent_count {
+                    self.devices.hand_over_unsealed(|key| keys.push(key));
+                }
                 self.history.seal(keys, span_ms, through, limits)
             });
+            self.recent_count = self.recent.len();
             if let Err(error) = sealed {
                 warn!("cannot save dedup history: {error}");
                 self.next_seal_ms = now_ms + SEAL_RETRY_MS;
                 if self.is_overfull() {
-                    self.forget_recent(now_ms);
+                    self.forget_recent();
                     self.forgotten.keys_until_ms = Some(span_ms.1);
                 }
                 return Err(error);
             }
-            self.recent_count = 0;
             if !keep_memory {
                 self.recent = Recent::new(self.seed);
             }
@@ -307,7 +318,7 @@ impl Dedup {
             .retire_oldest_if(|history, _| history.bytes() > max_bytes)
         {
             self.forgotten.keys_until_ms = Some(last_ms);
-            self.forget_latest(last_ms, now_ms);
+            self.forget_latest(last_ms);
             warn!(
                 "dedup.max_size is reached: dedup now reaches back {} s",
                 self.reach_ms(now_ms) / 1000

@@ -28,6 +28,10 @@ impl Recent {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
     /// The key's chain, and its mark.
     #[inline]
     fn locate(&self, key: Key) -> (usize, u32) {

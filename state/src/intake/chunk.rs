@@ -229,7 +229,7 @@ impl Chunk {
         self.keys.all.len() as u64
     }
 
-    /// Those with readings, or its rows.
+    /// How many frames with readings, or rows, it has.
     pub(crate) fn frames(&self) -> u64 {
         self.spans.iter().map(|span| u64::from(span.frames)).sum()
     }

@@ -300,31 +300,30 @@ fn add_alike(chunk: &mut Chunk, frame: Frame, run: &[u8]) -> usize {
     used
 }
 
-/// Adds the keys of all readings, or of none.
 #[inline]
 fn add_keys<'a>(
     chunk: &mut Chunk,
     origin: &Origin,
     mut readings: impl Iterator<Item = Reading<'a>>,
 ) -> Result<(), Fault> {
-    let before = chunk.keys.all.len();
-    let added = readings.try_for_each(|reading| add_key(chunk, origin, &reading));
-    added.inspect_err(|_| chunk.keys.all.truncate(before))
-}
-
-#[inline(always)]
-fn add_key(chunk: &mut Chunk, origin: &Origin, reading: &Reading) -> Result<(), Fault> {
+    let fallback = chunk.login.as_deref().unwrap_or(&origin.device);
     let naming = Naming {
         prefix: &origin.source.device_prefix,
-        fallback: chunk.login.as_deref().unwrap_or(&origin.device),
+        fallback,
     };
-    let name_bytes = chunk.keys.name_bytes();
-    chunk.keys.add(reading, naming, &origin.source.dedup_also)?;
-    if chunk.keys.name_bytes() - name_bytes > MAX_ID_BYTES {
-        chunk.keys.all.pop();
-        return Err(Fault::Device);
-    }
-    Ok(())
+    let before = chunk.keys.all.len();
+    let added = readings.try_for_each(|reading| {
+        let name_bytes = chunk.keys.name_bytes();
+        chunk
+            .keys
+            .add(&reading, naming, &origin.source.dedup_also)?;
+        if chunk.keys.name_bytes() - name_bytes > MAX_ID_BYTES {
+            Err(Fault::Device)
+        } else {
+            Ok(())
+        }
+    });
+    added.inspect_err(|_| chunk.keys.all.truncate(before))
 }
 
 /// Adds all of a frame's rows, or none.
@@ -337,7 +336,7 @@ fn add_rows(
     let (before, mut rest) = ((chunk.keys.all.len(), chunk.spans.len()), rows);
     let mut start = chunk.rows.len() as u32;
     while let Some(row) = definition.first_unit(rest) {
-        if let Err(fault) = add_key(chunk, origin, &row.reading(0)) {
+        if let Err(fault) = add_keys(chunk, origin, std::iter::once(row.reading(0))) {
             chunk.keys.all.truncate(before.0);
             chunk.spans.truncate(before.1);
             return Err(fault);
