@@ -212,7 +212,10 @@ fn mistakes_in_a_map_are_named_with_their_line() {
         let outcome = agent.cli(&["check"]).exits(code);
         outcome.says("map.csv:3").says(advice);
     }
-    agent.write("map.csv", "name,table,address\n\"1,000\",input,0\n");
+    agent.write(
+        "map.csv",
+        "name,table,address,type\n\"1,000\",input,0,u16\n",
+    );
     agent.cli(&["check"]).ok();
 }
 
